@@ -24,7 +24,8 @@ if(TERRACE_CUDA)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit REQUIRED)
   set_target_properties(terrace_gpu PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
-  target_sources(terrace_gpu PRIVATE runtime/cuda.cpp runtime/cuda_kernels.cu)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS runtime/*.cu)
+  target_sources(terrace_gpu PRIVATE runtime/cuda.cpp ${cuda_kernels})
   target_compile_options(terrace_gpu PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--threads=0>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${TERRACE_WERROR}>>:-Werror=all-warnings>")
