@@ -11,6 +11,7 @@
 #include "backend/gpu/runtime/runtime.h"
 #include "backend/gpu/step_buffer.h"
 #include "backend/gpu/storage.h"
+#include "backend/gpu/tuning.h"
 #include "ops/device.h"
 
 namespace terrace::gpu {
@@ -52,6 +53,13 @@ class Context {
   Storage& storage() { return storage_; }
   const Storage& storage() const { return storage_; }
   const ops::Capacity& capacity() const { return capacity_; }
+
+  /// Which of `ways` to make a launch in: 0, the default rule, unless `terrace tune` found a faster. See `Site`.
+  int way(std::string_view kind, const Site::Sizes& sizes, int ways) const {
+    return tuning_ != nullptr ? tuning_->way({std::string(kind), sizes}, ways) : 0;
+  }
+  /// Null for none. It outlives the context.
+  void set_tuning(Tuning* tuning) { tuning_ = tuning; }
 
   /// While memory is lent, the prompt path has only the rows that its latest steps needed.
   int most_rows(ops::Path path) const {
@@ -132,6 +140,7 @@ class Context {
   std::unique_ptr<Runtime> runtime_;
   Storage storage_;
   ops::Capacity capacity_;
+  Tuning* tuning_ = nullptr;
   int prompt_rows_, reached_pages_ = 0;
   std::map<int, int64_t> workspace_bytes_;  ///< by `prompt_rows_`
   std::byte* workspace_ = nullptr;

@@ -19,8 +19,8 @@ constexpr size_t kMostPlans = 96;
 /// Many shapes of several runs come only once or twice, and recording costs more than a few steps lose without it.
 constexpr int kStepsBeforeRecording = 3;
 
-/// `draft`, rows, runs, outputs and whether traced.
-using Shape = std::tuple<bool, int, size_t, size_t, bool>;
+/// `draft`, rows, runs, outputs, whether traced, and the tuning's revision.
+using Shape = std::tuple<bool, int, size_t, size_t, bool, int64_t>;
 
 /// The launches of one kind of step.
 struct Plan {
@@ -38,6 +38,7 @@ class GpuDevice final : public ops::Device {
         kept_{ops::Regions(capacity.sequences), ops::Regions(capacity.pages)},
         policy_(policy),
         ends_(context_.storage().allocate<uint64_t>(kMostTracedLaunches), kMostTracedLaunches) {
+    context_.set_tuning(policy_.tuning.get());
     // A step's tables may have any type, and a step must not allocate.
     for (const TypeInfo& type : kTensorTypes) context_.storage().codebook(type.type);
     if (tiers.cache_bytes) tiers_ = std::make_unique<ExpertTiers>(context_, tiers, policy);
@@ -189,7 +190,8 @@ class GpuDevice final : public ops::Device {
   }
 
   Shape shape_of(const ops::Step& step) const {
-    return {step.draft, step.rows(), step.runs.size(), step.outputs.size(), times_ != nullptr};
+    const int64_t revision = policy_.tuning ? policy_.tuning->revision() : 0;
+    return {step.draft, step.rows(), step.runs.size(), step.outputs.size(), times_ != nullptr, revision};
   }
 
   /// With an expert cache a kernel waits for the host, which then had better make no calls to the driver.

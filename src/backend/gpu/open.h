@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "backend/gpu/runtime/runtime.h"
+#include "backend/gpu/tuning.h"
 #include "ops/device.h"
 
 namespace terrace::gpu {
@@ -23,6 +24,8 @@ struct Policy {
   Pinning pinning = Pinning::any;
   bool lend = true;   ///< let an expert cache use the memory of prompts while none runs
   bool tuned = true;  ///< use the kernels of kernels/cuda_arguments.h, not their portable twins
+
+  std::shared_ptr<Tuning> tuning;  ///< null for the default launches; no key sets it
 };
 
 /// Parses `key=value,…`. An unknown key or value is an error.
@@ -30,6 +33,9 @@ Policy parse_policy(std::string_view text);
 
 /// The name of the first usable GPU, such as "cuda:0"; empty if there is none.
 std::string first_device();
+
+/// Starts the driver.
+Chip chip_of(std::string_view name);
 
 /// Opens `cuda[:N]`, `hip[:N]` or `sim:CHIP`.
 std::unique_ptr<ops::Device> open(std::string_view name, const ops::Capacity& capacity, const Policy& policy,

@@ -5,8 +5,9 @@
 namespace terrace::gpu {
 namespace {
 
-/// Enough teams to fill a large card, with room left for the next kernel to start beside them.
-constexpr int kTeamsWanted = 2640;
+/// Enough teams to fill a large card, with room left for the next kernel to start beside them; then what
+/// `terrace tune` tries in its place.
+constexpr std::array kTeamsWanted = {2640, 660, 1320, 5280, 10560};
 constexpr int kMostTeams = 24;
 /// A block sends for all its weights at once, and more spans a team than this would overflow the cache.
 constexpr int kMostDepth = 4;
@@ -70,7 +71,9 @@ Crew plan_crew(const Context& context, const Workload& work) {
             .rows = std::min(work.rows, ops::kMaxWindow),
             .codebook_bytes = work.codebook_bytes <= kMostCodebookBytes ? work.codebook_bytes : 0,
             .cell_bytes = work.cell_bytes};
-  const int wanted = std::max(kTeamsWanted / (work.blocks * work.strands), ceil_div(work.spans, kMostDepth));
+  const Site::Sizes sizes{work.blocks, work.strands, work.spans, work.rows, work.codebook_bytes, work.cell_bytes};
+  const int teams = kTeamsWanted[context.way("crew", sizes, kTeamsWanted.size())];
+  const int wanted = std::max(teams / (work.blocks * work.strands), ceil_div(work.spans, kMostDepth));
   crew.members = std::max(1, std::min({wanted, work.spans, kMostTeams / work.strands}));
   crew.members = in_whole_waves(context.runtime().chip(), work.strands, crew.members);
   const int room = std::min(kMostSharedBytes, static_cast<int>(context.runtime().chip().shared_bytes)) -

@@ -30,6 +30,9 @@ class CudaRuntime final : public Runtime {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe the device");
     chip_ = {properties.name, properties.sharedMemPerBlockOptin};
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver), "describe the driver");
+    chip_.libraries = fmt::format("CUDA runtime {}, driver {}", CUDART_VERSION, driver);
     for (const CompiledKernel& kernel : cuda_kernels()) {
       cudaFuncAttributes attributes{};
       check(cudaFuncGetAttributes(&attributes, kernel.entry),

@@ -41,6 +41,10 @@ class HipRuntime final : public Runtime {
       fail("this build has code for {}, not {}; add it to CMAKE_HIP_ARCHITECTURES", TERRACE_HIP_TARGETS, chip_.name);
     }
     chip_.name = fmt::format("{}, {}", static_cast<const char*>(properties.name), chip_.name);
+    int runtime = 0, driver = 0;
+    check(hipRuntimeGetVersion(&runtime), "describe the runtime");
+    check(hipDriverGetVersion(&driver), "describe the driver");
+    chip_.libraries = fmt::format("HIP runtime {}, driver {}", runtime, driver);
     for (const CompiledKernel& kernel : hip_kernels()) kernels_[kernel.name] = kernel.entry;
     if (chip_.matrices == MatrixUse::all) {
       for (const CompiledKernel& kernel : hip_matrix_kernels()) kernels_[kernel.name] = kernel.entry;

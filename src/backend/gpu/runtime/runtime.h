@@ -40,6 +40,7 @@ struct Chip {
   bool fixed_kernels = false, wide_kernels = false;  ///< see kernels/cuda_arguments.h
   bool held_kernels = false;                         ///< see kernels/held_arguments.h
   bool only_counts = false;                          ///< there is no memory behind its allocations
+  std::string libraries = {};                        ///< the versions of the vendor's runtime and driver
 };
 
 struct CardMemory {
