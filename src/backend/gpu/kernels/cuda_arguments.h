@@ -24,17 +24,4 @@ using FixedKernels = List<Fixed<HyperDown, 1, 20, 1, true>, Fixed<HyperUp, 4, 5,
                           Fixed<DecodeProduct, 1, 10, 1, true>, Fixed<DecodeProduct, 1, 5, 8>,
                           Fixed<DecodeProduct, 1, 24, 2>, Fixed<ExpertsUp, 2, 5, 4>, Fixed<ExpertsDown, 11, 2, 3>>;
 
-/// A prompt product on Hopper's asynchronous matrix units, with four or eight teams. With two stages, the next span is
-/// unpacked while the last is multiplied.
-template <class Task>
-struct Wide : Bounds<8> {
-  static constexpr auto kNameText = joined(Task::kName, "_wide");
-  static constexpr const char* kName = kNameText.data();
-  static constexpr int kCodebookBytes = 8 << 10;
-  Task task;
-  int stages;
-};
-
-using WideKernels = List<Wide<PromptProduct>, Wide<PromptGated>, Wide<HyperMix>>;
-
 }  // namespace terrace::gpu::kernels

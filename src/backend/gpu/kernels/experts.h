@@ -97,23 +97,4 @@ TERRACE_DEVICE void run(const ExpertsDown& task, std::byte* shared, const Shape&
   mix_choices(task, results, row, column);
 }
 
-TERRACE_DEVICE void run(const MixExperts& task, std::byte* /*shared*/) {
-  await_inputs();
-  const int row = block_x(), used = task.logits.used, width = task.out.pitch;
-  const float share = shared_share(task.logits, row);
-  for (int column = 8 * thread(); column < width; column += 8 * threads()) {
-    Quad low{}, high{};
-    for (int pair = row * used; pair < (row + 1) * used; ++pair) {
-      const Words4 result = load<Words4>(task.results + int64_t{task.pairs.places[pair]} * width + column);
-      low = fused(from_bf16(result.at[0], result.at[1]), task.pairs.shares[pair], low);
-      high = fused(from_bf16(result.at[2], result.at[3]), task.pairs.shares[pair], high);
-    }
-    float* out = task.out.row(row) + column;
-    low = fused(load<Quad>(out), share, low);
-    high = fused(load<Quad>(out + 4), share, high);
-    store(out, low);
-    store(out + 4, high);
-  }
-}
-
 }  // namespace terrace::gpu::kernels

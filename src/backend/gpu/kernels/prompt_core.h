@@ -5,7 +5,7 @@
 // For each 128 inputs, every lane dequantises its weight row to f16 in shared memory while the rows' activations are
 // copied in beside it. A result is one chain of matrix instructions, whatever the other rows are.
 
-#include "backend/gpu/kernels/arguments.h"
+#include "backend/gpu/kernels/prompt_arguments.h"
 #include "backend/gpu/kernels/tiles.h"
 
 namespace terrace::gpu::kernels {

@@ -2,9 +2,9 @@
 
 // The prompt product of prompt_core.h on Hopper's asynchronous matrix units.
 
-#include "backend/gpu/kernels/cuda_arguments.h"
 #include "backend/gpu/kernels/prompt_products.h"
-#include "backend/gpu/kernels/reads.h"
+#include "backend/gpu/kernels/prompt_reads.h"
+#include "backend/gpu/kernels/wide_arguments.h"
 #include "backend/gpu/lanes/cuda_wide_tiles.h"
 
 namespace terrace::gpu::kernels {

@@ -1,5 +1,6 @@
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
+#include "backend/gpu/operations/prompt_attention.h"
 #include "base/error.h"
 
 namespace terrace::gpu {
@@ -7,8 +8,6 @@ namespace {
 
 using kernels::Attend;
 
-/// A prompt's rows are scored in batches, so that long contexts need no more memory than this for it.
-constexpr int64_t kScoreBytes = int64_t{128} << 20;
 constexpr int kMostScoreBlocks = 256;
 
 std::vector<MatrixView> projections_of(const ops::AttentionWeights& weights) {
@@ -90,7 +89,8 @@ class Attention final : public ops::Block {
       kernels::IndexerLayer& indexer = buffers.layer.indexer;
       indexer.queries = workspace.take<float>(rows * kernels::kIndexerHeads, indexer.keys.size);
       indexer.selected = workspace.take<int32_t>(rows, std::min(indexer.blocks, most_blocks()));
-      buffers.scores = workspace.columns(path == ops::Path::prompt ? score_batch() : rows, most_blocks());
+      buffers.scores = workspace.columns(
+          path == ops::Path::prompt ? rows_scored_at_once(context_, most_blocks()) : rows, most_blocks());
     }
     if (path == ops::Path::decode) {
       const int count = std::min(+buffers.splits.kMost, ceil_div(most_visible(), +Attend::kChunk));
@@ -112,11 +112,7 @@ class Attention final : public ops::Block {
     if (step.path == ops::Path::decode) {
       attend_decode(step.rows(), buffers);
     } else {
-      int first_row = 0;
-      for (const ops::Run& run : step.runs) {
-        attend_prompt(run, first_row, buffers);
-        first_row += run.count;
-      }
+      attend_prompt(context_, step, buffers.layer, buffers.scores, buffers.heads);
     }
     multiply(context_, "attention.out", out_, {buffers.heads, step.rows()}, columns_of(y));
   }
@@ -141,10 +137,6 @@ class Attention final : public ops::Block {
   int most_visible() const {
     const int context = context_.capacity().context;
     return selects(context) ? (layer_.indexer.blocks + 1) * block_tokens() - 1 : context;
-  }
-
-  int score_batch() const {
-    return static_cast<int>(std::clamp<int64_t>(kScoreBytes / 4 / most_blocks(), 1, context_.capacity().rows));
   }
 
   int group() const { return layer_.heads / layer_.cache.heads; }
@@ -181,26 +173,6 @@ class Attention final : public ops::Block {
     context_.launch({"attention.attend"}, task, {rows, head_blocks(), buffers.splits.count}, task.shared_bytes());
     const kernels::MergeSplits merge{.layer = buffers.layer, .splits = buffers.splits, .out = buffers.heads};
     context_.launch({"attention.merge"}, merge, {rows, ceil_div(buffers.heads.width, kSpanValues)}, merge.kSharedBytes);
-  }
-
-  void attend_prompt(const ops::Run& run, int first_row, const Buffers& buffers) {
-    for (int done = 0; done < run.count; done += score_batch()) {
-      const int rows = std::min(score_batch(), run.count - done), tokens = run.position + done + rows;
-      if (!selects(tokens)) continue;
-      if (context_.runtime().chip().few_registers) {
-        select<kernels::ScoreFewRows>(first_row + done, rows, tokens / block_tokens(), buffers);
-      } else {
-        select<kernels::ScoreRows>(first_row + done, rows, tokens / block_tokens(), buffers);
-      }
-    }
-    // Rows can share a block only if they see the same keys.
-    const int rows_each = selects(run.position + run.count) ? 1 : std::max(1, Attend::kQueries / group());
-    const Attend task{.layer = buffers.layer,
-                      .first_row = first_row,
-                      .rows = run.count,
-                      .rows_each = rows_each,
-                      .out = buffers.heads};
-    context_.launch({"attention.attend"}, task, {ceil_div(run.count, rows_each), head_blocks()}, task.shared_bytes());
   }
 
   Context& context_;

@@ -1,3 +1,4 @@
+#include "backend/gpu/kernels/prompt_arguments.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
 #include "base/error.h"

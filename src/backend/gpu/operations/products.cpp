@@ -1,6 +1,7 @@
 #include "backend/gpu/operations/products.h"
 
 #include "backend/gpu/operations/held.h"
+#include "backend/gpu/operations/prompt_products.h"
 
 namespace terrace::gpu {
 namespace {
@@ -110,11 +111,7 @@ int64_t stack_bytes(const MatrixStack& stack) {
 void multiply(Context& context, std::string_view stage, const MatrixStack& stack, const Operand& x, const Columns& out,
               int planes) {
   const Stage counted{stage, stack_bytes(stack)};
-  if (x.input.halves != nullptr) {
-    const kernels::PromptProduct task{.stack = stack, .x = {x.input.halves, x.rows, x.source}, .out = out};
-    launch_prompt_product(context, counted, task, stack.tiles, 1, ceil_div(x.rows, kPromptRows));
-    return;
-  }
+  if (x.input.halves != nullptr) return multiply_prompt(context, counted, stack, x, out);
   if (!launch_held_product(context, counted, stack, x, out, planes)) {
     multiply_decode(context, counted, stack, x, out, planes);
   }
@@ -123,11 +120,7 @@ void multiply(Context& context, std::string_view stage, const MatrixStack& stack
 void multiply_gated(Context& context, std::string_view stage, const Matrix& gate, const Matrix& up, const Operand& x,
                     const Input& out) {
   const Stage counted{stage, gate.bytes() + up.bytes()};
-  if (x.input.halves != nullptr) {
-    const kernels::PromptGated task{.parts = {gate, up}, .x = {x.input.halves, x.rows}, .out = out};
-    launch_prompt_product(context, counted, task, gate.tile_count(), 2, ceil_div(x.rows, kPromptRows));
-    return;
-  }
+  if (x.input.halves != nullptr) return multiply_prompt_gated(context, counted, gate, up, x, out);
   const Crew crew = plan_crew(context, {.blocks = gate.tile_count(),
                                         .strands = 2,
                                         .spans = std::max(gate.spans, up.spans),

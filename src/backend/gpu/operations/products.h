@@ -57,28 +57,6 @@ void multiply(Context& context, std::string_view stage, const MatrixStack& stack
 void multiply_gated(Context& context, std::string_view stage, const Matrix& gate, const Matrix& up, const Operand& x,
                     const Input& out);
 
-inline int inputs_of(const kernels::PromptProduct& task) { return task.stack.parts[0].inputs; }
-inline int inputs_of(const kernels::PromptGated& task) { return task.parts[0].inputs; }
-inline int inputs_of(const kernels::HyperMix& task) { return task.up.inputs; }
-
-/// Launches a prompt product whose blocks each make `tiles` over `teams_per_tile` tiles of the result.
-template <class Task>
-void launch_prompt_product(Context& context, const Stage& stage, const Task& task, int tiles, int teams_per_tile,
-                           int batches) {
-  if (context.runtime().chip().amd) return launch_in_parts(context, stage, task, tiles, teams_per_tile, batches);
-  const auto grid = [&](int teams) { return Grid{ceil_div(tiles, teams / teams_per_tile), batches}; };
-  const auto stage_bytes = [](int teams) { return size_t{2} * kSpanValues * (kPromptRows + teams * kTileRows); };
-  if (!context.runtime().chip().wide_kernels) {
-    return context.launch(stage, task, grid(Task::kMaxTeams), stage_bytes(Task::kMaxTeams));
-  }
-  // Two small blocks on a multiprocessor hide each other's start and end, which matters when rows are short.
-  constexpr int kLongSpans = 8, kManyBlocks = 128;
-  const bool large = inputs_of(task) >= kSpanValues * kLongSpans && grid(8).x * batches >= kManyBlocks;
-  const int teams = large ? 8 : 4;
-  const kernels::Wide<Task> wide{.task = task, .stages = large ? 2 : 1};
-  context.launch(stage, wide, grid(teams), wide.stages * stage_bytes(teams) + wide.kCodebookBytes + 16, teams);
-}
-
 /// Launches a decode kernel, in its fixed form if it has one for this crew.
 template <class Task>
 void launch_decode_product(Context& context, const Stage& stage, const Task& task, Grid grid, int shared_bytes,

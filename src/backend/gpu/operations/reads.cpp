@@ -1,6 +1,7 @@
 #include "backend/gpu/operations/held.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
+#include "backend/gpu/operations/prompt_operations.h"
 #include "base/error.h"
 
 namespace terrace::gpu {
@@ -33,8 +34,6 @@ class HyperRead final : public ops::Read {
  public:
   struct Buffers {
     kernels::HyperSlices slices;
-    Columns sums;
-    Input activated;
   };
 
   HyperRead(Context& context, const ops::HyperWeights& weights)
@@ -50,6 +49,7 @@ class HyperRead final : public ops::Read {
       fail("the GPU takes up to {} residual streams whose width is a multiple of {}, not {} of {}",
            kernels::kMaxStreams, kTileRows, streams_, width_);
     }
+    prompt_ = make_prompt_hyper_read(context, {streams_, norm_, epsilon_, down_, up_});
     context.expect_embeddings(width_);
     context.reserve_for(*this);
   }
@@ -57,11 +57,7 @@ class HyperRead final : public ops::Read {
   Buffers lay_out(Workspace& workspace, ops::Path path) const {
     const int rows = context_.most_rows(path);
     Buffers buffers{};
-    if (path == ops::Path::prompt) {
-      buffers.sums = workspace.columns(rows, stack_width(down_));
-      buffers.activated = {.halves = workspace.take<uint16_t>(rows, up_.inputs), .width = up_.inputs};
-      return buffers;
-    }
+    if (path == ops::Path::prompt) return buffers;
     kernels::HyperSlices& slices = buffers.slices;
     slices.rank = up_.inputs;
     slices.injects = down_.count > 1;
@@ -71,14 +67,10 @@ class HyperRead final : public ops::Read {
   }
 
   void apply(const ops::Step& step, const ops::Residual& residual, const ops::Rows& x) override {
+    if (step.path == ops::Path::prompt) return prompt_->apply(step, residual, x);
     const Buffers buffers = context_.buffers_for(*this, step.path);
-    const Input out = context_.input(x, step.path);
-    if (step.path == ops::Path::prompt) {
-      read_prompt(step.rows(), residual, buffers, out);
-    } else {
-      multiply_down(step.rows(), streams_of(residual), buffers.slices);
-      multiply_up(step.rows(), streams_of(residual), buffers.slices, out);
-    }
+    multiply_down(step.rows(), streams_of(residual), buffers.slices);
+    multiply_up(step.rows(), streams_of(residual), buffers.slices, context_.input(x, step.path));
   }
 
  private:
@@ -126,30 +118,13 @@ class HyperRead final : public ops::Read {
                           task.crew.shared_bytes() + task.crew.rows * row_bytes, up_.type == TensorType::BF16);
   }
 
-  void read_prompt(int rows, const ops::Residual& residual, const Buffers& buffers, const Input& out) {
-    const Streams streams = streams_of(residual);
-    Input normalised = context_.input(residual.streams, ops::Path::prompt);
-    normalised.values = nullptr;
-    normalise(context_, "hyper.norm", streams, rows, norm_, epsilon_, normalised);
-    multiply(context_, "hyper.down", down_, {normalised, rows}, buffers.sums);
-    const kernels::HyperActivate activate{
-        .sums = buffers.sums, .streams = streams, .inject = down_.count > 1, .out = buffers.activated};
-    context_.launch({"hyper.down"}, activate, {rows});
-    const kernels::HyperMix mix{.up = up_,
-                                .x = {buffers.activated.halves, rows},
-                                .normalised = normalised.halves,
-                                .streams = streams_,
-                                .out = out};
-    launch_prompt_product(context_, {"hyper.up", up_.bytes()}, mix, width_ / kTileRows, streams_,
-                          ceil_div(rows, kPromptRows));
-  }
-
   Context& context_;
   int streams_, width_;
   float epsilon_;
   const float* norm_;
   MatrixStack down_;
   Matrix up_;
+  std::unique_ptr<ops::Read> prompt_;
 };
 
 }  // namespace

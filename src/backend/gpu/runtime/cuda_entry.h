@@ -43,6 +43,7 @@ std::vector<CompiledKernel> compile(kernels::List<Arguments...> /*list*/) {
 // Each has a file of its own, so that they compile side by side.
 std::vector<CompiledKernel> cuda_fixed_kernels();
 std::vector<CompiledKernel> cuda_held_kernels();
+std::vector<CompiledKernel> cuda_prompt_kernels();
 std::vector<CompiledKernel> cuda_wide_kernels();
 
 }  // namespace terrace::gpu

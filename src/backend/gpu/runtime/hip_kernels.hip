@@ -1,8 +1,9 @@
 #include "backend/gpu/kernels/all.h"
+#include "backend/gpu/kernels/all_prompt.h"
 #include "backend/gpu/runtime/hip_entry.h"
 
 namespace terrace::gpu {
 
-std::vector<CompiledKernel> hip_kernels() { return compile(kernels::AllForAmd{}); }
+std::vector<CompiledKernel> hip_kernels() { return compile(kernels::All{} + kernels::AllPrompt{}); }
 
 }  // namespace terrace::gpu

@@ -1,6 +1,6 @@
 #define TERRACE_FLOAT_MATRICES 1
 
-#include "backend/gpu/kernels/all.h"
+#include "backend/gpu/kernels/all_prompt.h"
 #include "backend/gpu/runtime/hip_entry.h"
 
 namespace terrace::gpu {

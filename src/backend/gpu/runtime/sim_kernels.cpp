@@ -1,6 +1,7 @@
 // Compiled once for each simulated chip, with `lanes` and `kernels` renamed to keep the builds apart.
 
 #include "backend/gpu/kernels/all.h"
+#include "backend/gpu/kernels/all_prompt.h"
 #include "backend/gpu/runtime/runtime.h"
 
 #ifdef TERRACE_AMD
@@ -31,9 +32,9 @@ std::vector<CompiledKernel> compile(List<Arguments...> /*list*/) {
 #ifdef TERRACE_FLOAT_MATRICES
 std::vector<CompiledKernel> simulated() { return compile(Tiled{}); }
 #elif defined(TERRACE_AMD)
-std::vector<CompiledKernel> simulated() { return compile(AllForAmd{}); }
+std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{}); }
 #else
-std::vector<CompiledKernel> simulated() { return compile(All{} + HeldKernels{}); }
+std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{} + HeldKernels{}); }
 #endif
 
 }  // namespace terrace::gpu::kernels

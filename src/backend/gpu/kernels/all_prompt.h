@@ -1,0 +1,33 @@
+#pragma once
+
+// Every kernel that only prompts use, for a runtime to compile.
+
+#include "backend/gpu/kernels/attention.h"
+#include "backend/gpu/kernels/prompt_delta_net.h"
+#include "backend/gpu/kernels/prompt_mixture.h"
+#include "backend/gpu/kernels/prompt_products.h"
+#include "backend/gpu/kernels/prompt_reads.h"
+
+#ifdef TERRACE_AMD
+#include "backend/gpu/kernels/amd_prompt_core.h"
+#endif
+
+namespace terrace::gpu::kernels {
+
+#ifdef TERRACE_AMD
+template <class... Tasks>
+using InBothParts = List<InParts<Tasks, SmallParts>..., InParts<Tasks, LargeParts>...>;
+
+using PromptProducts = decltype(InBothParts<PromptProduct, PromptGated, HyperMix>{} + List<ScoreFewRows>{});
+#else
+using PromptProducts = List<PromptProduct, PromptGated, HyperMix>;
+#endif
+
+using AllPrompt =
+    decltype(PromptProducts{} +
+             List<HyperActivate, DeltaPrepare, DeltaScan, DeltaFinish, ScoreRows, Route, BatchPairs, MixExperts>{});
+
+/// Those that `matrix=on` replaces with a second build.
+using Tiled = List<Attend>;
+
+}  // namespace terrace::gpu::kernels
