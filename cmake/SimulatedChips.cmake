@@ -15,7 +15,8 @@ function(terrace_simulate target chip build)
     message(FATAL_ERROR "Cannot simulate '${chip}': expected sm_90 or an AMD target such as gfx1100")
   endif()
   set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
-  target_compile_options(${target} PRIVATE "${TERRACE_SIM_FLAGS}" -fno-strict-aliasing -Wno-missing-field-initializers)
+  target_compile_options(${target} PRIVATE "${TERRACE_SIM_FLAGS}" -fno-strict-aliasing -Wno-missing-field-initializers
+    -Wno-psabi)
 endfunction()
 
 # terrace_add_simulated_chips(LIBRARY) adds each chip's kernels, and lists them in sim_builds.inc for runtime/sim.cpp.

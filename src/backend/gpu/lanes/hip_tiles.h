@@ -37,7 +37,7 @@ struct DotTiles {
   template <class At>
   static TERRACE_DEVICE A load_a(At at) {
     A tile;
-    TERRACE_UNROLL
+    TERRACE_UNROLL_HOT
     for (int i = 0; i < 2 * kChunks; ++i) tile.rows[i % 2][i / 2] = chunk(at(Sums::row(i % 2 * 4), i / 2));
     return tile;
   }
@@ -45,7 +45,7 @@ struct DotTiles {
   template <class At>
   static TERRACE_DEVICE B load_b(At at) {
     B tile;
-    TERRACE_UNROLL
+    TERRACE_UNROLL_HOT
     for (int i = 0; i < 4 * kChunks; ++i) tile.columns[i % 4][i / 4] = chunk(at(Sums::column(i % 4), i / 4));
     return tile;
   }
@@ -70,7 +70,7 @@ struct DotTiles {
   static TERRACE_DEVICE void multiply_add(Registers<SumOf<kKind>, 8>& sums, const A& a, const B& b) {
     TERRACE_UNROLL
     for (int w = 0; w < 4 * kChunks; ++w) {
-      TERRACE_UNROLL
+      TERRACE_UNROLL_HOT
       for (int i = 0; i < Sums::kCount; ++i) {
         const uint32_t row = a.rows[i / 4][w / 4].at[w % 4], column = b.columns[i % 4][w / 4].at[w % 4];
         if constexpr (kKind == Operands::i8) {

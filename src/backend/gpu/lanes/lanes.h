@@ -16,10 +16,14 @@
 #define TERRACE_KEEP_LOOP
 #endif
 
-/// A simulated kernel needs no constant indices, and compiles in a quarter of the time with its loops kept.
+/// A simulated kernel needs no constant indices, and compiles in a quarter of the time with its loops kept. Only the
+/// few that take most of its time are unrolled there too.
 #if !defined(__CUDACC__) && !defined(__HIP__)
 #undef TERRACE_UNROLL
 #define TERRACE_UNROLL
+#define TERRACE_UNROLL_HOT _Pragma("GCC unroll 8")
+#else
+#define TERRACE_UNROLL_HOT TERRACE_UNROLL
 #endif
 
 namespace terrace::gpu::lanes {

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "backend/gpu/lanes/fibers.h"
+#include "backend/gpu/lanes/sim_vectors.h"
 
 #define TERRACE_DEVICE inline
 
@@ -44,10 +45,7 @@ inline uint32_t team_max(uint32_t value) {
 inline int count_up(int* counter) { return std::atomic_ref(*counter)++; }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 
-inline int dot4(uint32_t a, uint32_t b, int sum) {
-  for (int at = 0; at < 32; at += 8) sum += static_cast<int8_t>(a >> at) * static_cast<int8_t>(b >> at);
-  return sum;
-}
+inline int dot4(uint32_t a, uint32_t b, int sum) { return sum + vectors::dot_of_bytes(a, b); }
 
 inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   const uint64_t both = low | uint64_t{high} << 32;
@@ -113,57 +111,58 @@ struct TileSums {
 
 /// Each lane keeps the whole rows and columns that its sums need, so a product needs no other lane.
 struct TileA {
-  float rows[2][16];
+  vectors::Eight rows[2][2];
 };
 
 struct TileB {
-  float columns[16][4];
+  vectors::Eight columns[4][2];
 };
 
 template <class At>
-float tile_value(At at, int line, int i) {
-  const void* eight = at(line, i / 8);
-  return from_f16(static_cast<const uint16_t*>(eight)[i % 8]);
-}
-
-template <class At>
-TileA load_tile_a(At at) {
+TERRACE_INLINE TileA load_tile_a(At at) {
   TileA tile;
-  for (int r = 0; r < 2; ++r) {
-    const int line = TileSums::row(2 * r);
-    for (int k = 0; k < 16; ++k) tile.rows[r][k] = tile_value(at, line, k);
-  }
+  TERRACE_UNROLL_HOT
+  for (int i = 0; i < 4; ++i) tile.rows[i / 2][i % 2] = vectors::widen(at(TileSums::row(i & 2), i % 2));
   return tile;
 }
 
-template <class Value>
-TileB gather_tile_b(Value value) {
+/// `eight(column, half)` gives eight values along the summed axis.
+template <class Eight>
+TERRACE_INLINE TileB gather_tile_b(Eight eight) {
   TileB tile;
   for (int c = 0; c < 4; ++c) {
     const int column = TileSums::column(c % 2 + c / 2 * 4);
-    for (int k = 0; k < 16; ++k) tile.columns[k][c] = value(column, k);
+    TERRACE_UNROLL_HOT
+    for (int half = 0; half < 2; ++half) tile.columns[c][half] = eight(column, half);
   }
   return tile;
 }
 
 template <class At>
 TileB load_tile_b(At at) {
-  return gather_tile_b([&](int column, int k) { return tile_value(at, column, k); });
+  return gather_tile_b([&](int column, int half) { return vectors::widen(at(column, half)); });
 }
 
 template <class At>
 TileB load_tile_b_across(At at) {
-  return gather_tile_b([&](int column, int k) { return tile_value(at, k, column); });
+  using Halves = uint16_t __attribute__((vector_size(16)));
+  return gather_tile_b([&](int column, int half) {
+    Halves halves;
+    TERRACE_UNROLL_HOT
+    for (int k = 0; k < 8; ++k) {
+      const void* eight = at(8 * half + k, column / 8);
+      halves[k] = static_cast<const uint16_t*>(eight)[column % 8];
+    }
+    return vectors::widen(&halves);
+  });
 }
 
 inline void multiply_add(TileSums& sums, const TileA& a, const TileB& b) {
-  for (int r = 0; r < 2; ++r) {
-    float products[4] = {};
-    for (int k = 0; k < 16; ++k) {
-      for (int c = 0; c < 4; ++c) products[c] += a.rows[r][k] * b.columns[k][c];
-    }
-    for (int c = 0; c < 4; ++c) sums.at[2 * r + c % 2 + c / 2 * 4] += products[c];
-  }
+  const vectors::Eight products = vectors::sum_each([&](int i) {
+    const vectors::Eight *row = a.rows[i / 2 % 2], *column = b.columns[i % 2 + i / 4 * 2];
+    return row[0] * column[0] + row[1] * column[1];
+  });
+  for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] += products[i];
 }
 
 }  // namespace terrace::gpu::lanes

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "backend/gpu/lanes/fibers.h"
+#include "backend/gpu/lanes/sim_vectors.h"
 #include "backend/gpu/lanes/wmma_model.h"
 
 #define TERRACE_DEVICE inline
@@ -116,14 +117,8 @@ inline uint32_t pk_fma_f16(uint32_t a, uint32_t b, uint32_t c) {
 inline uint32_t pk_add_f16(uint32_t a, uint32_t b) { return pk_fma_f16(a, 0x3c003c00, b); }
 
 #ifdef TERRACE_DOT
-inline float dot2_f32_f16(uint32_t a, uint32_t b, float sum) {
-  return sum + (cvt_f32_f16(a) * cvt_f32_f16(b) + cvt_f32_f16(a >> 16) * cvt_f32_f16(b >> 16));
-}
-
-inline int dot4_i32_i8(uint32_t a, uint32_t b, int sum) {
-  const auto product = [=](int at) { return static_cast<int8_t>(a >> at) * static_cast<int8_t>(b >> at); };
-  return sum + product(0) + product(8) + product(16) + product(24);
-}
+inline float dot2_f32_f16(uint32_t a, uint32_t b, float sum) { return sum + vectors::dot_of_halves(a, b); }
+inline int dot4_i32_i8(uint32_t a, uint32_t b, int sum) { return sum + vectors::dot_of_bytes(a, b); }
 #endif
 
 #ifdef TERRACE_WMMA
