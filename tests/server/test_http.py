@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import socket
 import time
 
 import anthropic
@@ -96,6 +97,21 @@ def test_requests_share_a_connection_in_any_framing(server):
         first, second, third = read_to_end(connection).split(b"HTTP/1.1 200 OK")[1:]
     assert first.endswith(b'"count":2}') and third.endswith(b'"count":3}')
     assert second.endswith(b"data: [DONE]\n\n\r\n0\r\n\r\n")
+
+
+def test_blank_lines_between_requests_are_skipped(server):
+    first, last = (raw_request("/tokenize", {"prompt": "a"}, headers) for headers in ("", CLOSE))
+    with server.connect(b"\r\n" + first + b"\r\n\n" + last) as connection:
+        assert read_to_end(connection).count(b"200 OK") == 2
+
+
+def test_a_probe_that_closes_its_sending_half_gets_its_answer(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        # Corked, the request and its end arrive together.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        connection.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        connection.shutdown(socket.SHUT_WR)
+        assert read_to_end(connection).endswith(b'{"status":"ok"}')
 
 
 def test_a_client_that_waits_for_leave_gets_it(server):
