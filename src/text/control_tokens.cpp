@@ -1,8 +1,8 @@
 #include "text/control_tokens.h"
 
 #include <algorithm>
-#include <span>
 
+#include "text/spellings.h"
 #include "text/unicode.h"
 
 namespace terrace {
@@ -24,18 +24,9 @@ ControlTokens::ControlTokens(const Tokenizer& tokenizer) {
 }
 
 ControlTokens::Match ControlTokens::at_start_of(std::string_view text) const {
-  Match match;
-  std::span<const Control> candidates = controls_;
-  for (size_t depth = 0; depth < text.size(); ++depth) {
-    const auto byte_at_depth = [&](const Control& control) {
-      return depth < control.spelling.size() ? static_cast<uint8_t>(control.spelling[depth]) : -1;
-    };
-    candidates = std::ranges::equal_range(candidates, int{static_cast<uint8_t>(text[depth])}, {}, byte_at_depth);
-    if (candidates.empty()) break;
-    match.agreeing = depth + 1;
-    if (candidates.front().spelling.size() == match.agreeing) match.token = candidates.front().token;
-  }
-  return match;
+  const auto spelling = [](const Control& control) -> std::string_view { return control.spelling; };
+  const auto [agreeing, longest] = match_start<Control>(text, controls_, spelling);
+  return {agreeing, longest != nullptr ? std::optional(longest->token) : std::nullopt};
 }
 
 std::string ControlTokens::disarm(std::string_view text) const {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "text/bpe.h"
 #include "text/byte_symbols.h"
+#include "text/spellings.h"
 #include "text/splitter.h"
 #include "text/unicode.h"
 
@@ -68,20 +69,11 @@ struct Tokenizer::Tables {
     return std::string_view(spellings).substr(spelling_ends[token], spelling_ends[token + 1] - spelling_ends[token]);
   }
 
-  /// The longest special token that `text` starts with. The sorted list is narrowed byte by byte, as a trie would be.
+  /// The longest special token that `text` starts with.
   std::optional<int32_t> leading_special(std::string_view text) const {
-    std::optional<int32_t> longest;
-    std::span<const int32_t> candidates = specials;
-    for (size_t depth = 0; depth < text.size() && !candidates.empty(); ++depth) {
-      const auto byte_at_depth = [&](int32_t token) {
-        return depth < spelling(token).size() ? static_cast<uint8_t>(spelling(token)[depth]) : -1;
-      };
-      const int byte = static_cast<uint8_t>(text[depth]);
-      const auto first = std::ranges::lower_bound(candidates, byte, {}, byte_at_depth);
-      candidates = {first, std::ranges::upper_bound(first, candidates.end(), byte, {}, byte_at_depth)};
-      if (!candidates.empty() && spelling(candidates.front()).size() == depth + 1) longest = candidates.front();
-    }
-    return longest;
+    const int32_t* longest =
+        match_start<int32_t>(text, specials, [&](int32_t token) { return spelling(token); }).longest;
+    return longest != nullptr ? std::optional(*longest) : std::nullopt;
   }
 
   std::optional<int32_t> find_ordinary(std::string_view bytes) const {
