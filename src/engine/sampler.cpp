@@ -126,11 +126,14 @@ float Sampler::score(std::span<const float> logits, int32_t token, int count, st
   return static_cast<float>(logits[token] - log_total);
 }
 
-/// For a token that was seen, `count` times in the reply.
+/// For a token that was seen, `count` times in the reply. No penalty may pass for a fault of the model, so the result
+/// is finite.
 float Sampler::penalise(float logit, int count) const {
-  logit = logit > 0 ? logit / sampling_.repeat_penalty : logit * sampling_.repeat_penalty;
+  static constexpr float kLargest = std::numeric_limits<float>::max() / 2;
+  const auto bounded = [](float value) { return std::clamp(value, -kLargest, kLargest); };
+  logit = bounded(logit > 0 ? logit / sampling_.repeat_penalty : logit * sampling_.repeat_penalty);
   if (count > 0) logit -= sampling_.presence_penalty + sampling_.frequency_penalty * static_cast<float>(count);
-  return logit;
+  return bounded(logit);
 }
 
 std::span<const float> Sampler::adjust(std::span<const float> logits, std::span<const uint32_t> allowed) {

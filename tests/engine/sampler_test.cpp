@@ -124,6 +124,14 @@ TEST(Sampler, AppliesPenalties) {
   EXPECT_THAT(greedy_reply({.frequency_penalty = 1.25F}, {4, 3, 1}, 6), ElementsAre(0, 1, 0, 1, 0, 2));
 }
 
+TEST(Sampler, NoPenaltyPassesForBadLogits) {
+  using testing::ElementsAre;
+  EXPECT_THAT(greedy_reply({.repeat_penalty = 1e-38F}, {9, 10, 1}, 2), ElementsAre(0, 0));
+  EXPECT_THAT(greedy_reply({.frequency_penalty = -3e38F}, {3, 4, 1}, 4), ElementsAre(1, 1, 1, 1));
+  EXPECT_THAT(greedy_reply({.presence_penalty = 3e38F, .frequency_penalty = 3e38F}, {3, 4}, 4),
+              ElementsAre(1, 0, 0, 0));
+}
+
 TEST(Sampler, GivesNoTokenForBadLogits) {
   for (const Sampling& sampling : {Sampling{}, Sampling{.temperature = 1}, Sampling{.temperature = 1, .top_k = 3}}) {
     Sampler sampler(sampling, {});
