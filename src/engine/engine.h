@@ -35,11 +35,6 @@ struct EngineStatistics {
   double prompt_seconds = 0, decode_seconds = 0;
 };
 
-/// Fails, naming it, on a token that is not in the vocabulary.
-void check_ids(std::span<const int32_t> tokens, int vocabulary);
-/// Fails, naming the cause, unless there are from 1 to `context` tokens, each of them in the vocabulary.
-void check_prompt(std::span<const int32_t> tokens, int vocabulary, int context);
-
 /// A model on a device, serving requests a step at a time. One thread uses it at a time.
 ///
 ///     const model::Checkpoint checkpoint(path);

@@ -4,6 +4,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,11 @@ struct Request {
   /// prompt and of the last message. They change speed alone, and one outside the prompt is ignored.
   std::vector<int> checkpoints = {};
 };
+
+/// Fails, naming it, on a token that is not in the vocabulary.
+void check_ids(std::span<const int32_t> tokens, int vocabulary);
+/// Fails, naming the cause, unless there are from 1 to `context` tokens, each of them in the vocabulary.
+void check_prompt(std::span<const int32_t> tokens, int vocabulary, int context);
 
 /// Why a reply ended.
 enum class Finish {

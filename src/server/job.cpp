@@ -14,8 +14,25 @@ bool offers(const Conversation& conversation, std::string_view name) {
   return std::ranges::any_of(conversation.tools, [&](const OfferedTool& offered) { return offered.tool.name == name; });
 }
 
-bool is_image(const Field& part) {
-  return part.is_object() && part["type"].string().find("image") != std::string::npos;
+/// Null if the part is no kind of text.
+const std::string* find_text(const Field& part) {
+  if (part.is_string()) return &part.string();
+  const Field type = part["type"];
+  for (const char* name : {"text", "input_text", "output_text", "reasoning_text", "summary_text"}) {
+    if (type == name) return &part["text"].string();
+  }
+  if (type == "refusal") return &part["refusal"].string();
+  if (type == "document" && part["source"]["type"] == "text") return &part["source"]["data"].string();
+  if (type == "tool_reference") return &part["tool_name"].string();
+  return nullptr;
+}
+
+bool is_image(const Field& part) { return part["type"].string().find("image") != std::string::npos; }
+
+std::string read_result_part(const Field& part) {
+  if (const std::string* text = find_text(part)) return *text;
+  return fmt::format("[This is {}, which you cannot see. You can read only text.]",
+                     is_image(part) ? "an image" : "an attachment");
 }
 
 }  // namespace
@@ -73,16 +90,9 @@ std::shared_ptr<const Json> copy_object(const Field& field) {
 }
 
 const std::string& read_text_part(const Field& part) {
-  if (part.is_string()) return part.string();
-  const Field type = part["type"];
-  for (const char* name : {"text", "input_text", "output_text", "reasoning_text", "summary_text"}) {
-    if (type == name) return part["text"].string();
-  }
-  if (type == "refusal") return part["refusal"].string();
-  if (type == "document" && part["source"]["type"] == "text") return part["source"]["data"].string();
-  if (type == "tool_reference") return part["tool_name"].string();
+  if (const std::string* text = find_text(part)) return *text;
   if (is_image(part)) part.refuse("is an image, and this server takes only text");
-  type.refuse_value("a kind of text: this server takes nothing else");
+  part["type"].refuse_value("a kind of text: this server takes nothing else");
 }
 
 std::string read_text(const Field& content) {
@@ -93,10 +103,9 @@ std::string read_text(const Field& content) {
 }
 
 std::string read_result_text(const Field& content) {
-  constexpr std::string_view kNoImage = "[This is an image, which you cannot see. You can read only text.]";
   if (content.is_string()) return content.string();
   std::string text;
-  for (const Field& part : content.items()) append_paragraph(text, is_image(part) ? kNoImage : read_text_part(part));
+  for (const Field& part : content.items()) append_paragraph(text, read_result_part(part));
   return text;
 }
 

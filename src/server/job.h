@@ -26,6 +26,8 @@ struct Message {
   std::string reasoning = {};
   std::vector<ToolCall> calls = {};
   std::string call_id = {};  ///< of the call that a tool's result answers
+
+  bool can_be_continued() const { return role == Role::assistant && calls.empty(); }
 };
 
 struct OfferedTool {
@@ -90,8 +92,8 @@ std::shared_ptr<const Json> copy_object(const Field& field);
 const std::string& read_text_part(const Field& part);
 /// A string, or the text of a list of parts; empty if absent.
 std::string read_text(const Field& content);
-/// The same for a tool's result. There an image becomes a note to the model, which asked for it: a refusal would come
-/// again with every later request of the conversation.
+/// The same for a tool's result. There an image or a file becomes a note to the model, which asked for it: a refusal
+/// would come again with every later request of the conversation.
 std::string read_result_text(const Field& content);
 /// Parts are joined by a blank line.
 void append_paragraph(std::string& text, std::string_view paragraph);

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "engine/engine.h"
 #include "server/history.h"
 
 namespace terrace::server {
@@ -197,11 +196,13 @@ PreparedJob ServedModel::prepare(const Job& job, int vocabulary, int context) co
   check_length(request.prompt.size(), "tokens", context);
   check_prompt(request.prompt, vocabulary, context);
   if (prepared.rules) request.constraint = constraints_.make(*prepared.rules);
-  if (settings.ignore_stop_tokens && request.constraint) {
+  const bool has_grammar = prepared.rules && (prepared.rules->answer_schema || prepared.rules->constrains_calls());
+  if (settings.ignore_stop_tokens && has_grammar) {
     throw ApiError(400, "ignore_eos cannot be set for a constrained reply", "ignore_eos");
   }
-  if (!settings.ignore_stop_tokens)
+  if (!settings.ignore_stop_tokens) {
     request.stop_tokens = {tokenizer_.stop_tokens().begin(), tokenizer_.stop_tokens().end()};
+  }
   return prepared;
 }
 

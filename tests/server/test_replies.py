@@ -215,6 +215,12 @@ def test_echo_and_ignore_eos(server):
     assert (choice["text"], choice["finish_reason"]) == ("abcd", "length")
 
 
+def test_ignore_eos_goes_with_a_reasoning_budget(server):
+    server.will_say("a\n</think>b", END, "cd")
+    reply = server.post("/v1/chat/completions", messages=HELLO, reasoning_budget=1, ignore_eos=True, max_tokens=6)
+    assert reply["choices"][0]["message"] == {"role": "assistant", "content": "bc", "reasoning_content": "a"}
+
+
 def test_a_limit_of_no_tokens_only_reads_the_prompt(server):
     server.will_say("abc")
     message = server.anthropic.messages.create(model="m", messages=HELLO, max_tokens=0)

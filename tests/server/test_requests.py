@@ -19,6 +19,10 @@ def says(role, content, **more):
     return {"role": role, "content": content, **more}
 
 
+def allowing(tools):
+    return {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools}}
+
+
 def calling(*ids, arguments="{}"):
     calls = [{"id": id, "type": "function", "function": {"name": "now", "arguments": arguments}} for id in ids]
     return says("assistant", None, tool_calls=calls)
@@ -175,13 +179,21 @@ def test_an_image_is_refused(server, dialect, streamed):
         dialect(server, streamed).ask([{"type": kind}])
 
 
-def test_an_image_from_a_tool_is_refused_to_the_model(server, dialect):
+@pytest.mark.parametrize(
+    ("part", "name"),
+    [
+        ({"type": "image"}, "an image"),
+        ({"type": "document", "source": {"type": "base64"}}, "an attachment"),
+        ({"type": "input_file"}, "an attachment"),
+    ],
+)
+def test_what_a_tool_returns_beside_text_is_refused_to_the_model(server, dialect, part, name):
     dialogue = dialect(server, tools={"now": {"type": "object"}})
     server.will_say("</think><tool_call>\n<function=now>\n</function>\n</tool_call>")
     dialogue.ask("Look")
-    dialogue.answer([{"type": "image"}])
+    dialogue.answer([part])
     dialogue.ask()
-    assert "This is an image, which you cannot see" in turns(server)[-1]
+    assert f"This is {name}, which you cannot see" in turns(server)[-1]
 
 
 def test_an_unsupported_schema_keyword_is_refused_by_name(server, dialect, streamed):
@@ -224,6 +236,9 @@ def test_a_text_far_too_long_is_refused_unread(server, path):
         (CHAT, {"messages": HELLO, "tools": [{"function": {"name": "a>b"}}]}, "angle bracket"),
         (CHAT, {"messages": HELLO, "tool_choice": "required"}, "no tool to call"),
         (CHAT, {"messages": HELLO, "tool_choice": TOOL}, "the name of one of the tools"),
+        (CHAT, {"messages": HELLO, "tools": [TOOL], "tool_choice": allowing([TOOL] * 1025)}, "has more than 1024"),
+        (CHAT, {"messages": [*HELLO, calling("1")], "continue_final_message": True}, "with no calls"),
+        (CHAT, {"messages": HELLO, "response_format": {"type": "json_object"}, "ignore_eos": True}, "ignore_eos"),
         (COMPLETIONS, {"prompt": ["a", "b"]}, "must be one prompt"),
         (COMPLETIONS, {"prompt": [9999]}, "9999"),
         (COMPLETIONS, {"prompt": ""}, "prompt"),

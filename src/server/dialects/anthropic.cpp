@@ -173,7 +173,7 @@ Job read_anthropic_message(const Field& body, bool thinks_by_default) {
   messages.push_back({Role::system, read_text(body["system"])});
   if (body["messages"].empty()) body["messages"].refuse("must hold at least one message");
   for (const Field& turn : body["messages"].items()) read_turn(turn, messages);
-  conversation.continues_last = messages.back().role == Role::assistant && messages.back().calls.empty();
+  conversation.continues_last = messages.back().can_be_continued();
   read_tools(body, conversation);
 
   const Field thinking = body["thinking"], output = body["output_config"];

@@ -261,8 +261,8 @@ Job read_chat_completion(const Field& body) {
   if (body["messages"].empty()) body["messages"].refuse("must hold at least one message");
   for (const Field& message : body["messages"].items()) conversation.messages.push_back(read_message(message));
   conversation.continues_last = body["continue_final_message"].boolean_or(false);
-  if (conversation.continues_last && conversation.messages.back().role != Role::assistant) {
-    body["continue_final_message"].refuse("needs the last message to be the assistant's");
+  if (conversation.continues_last && !conversation.messages.back().can_be_continued()) {
+    body["continue_final_message"].refuse("needs the last message to be the assistant's, with no calls");
   }
   std::set<std::string> freeform;
   for (const Field& tool : body["tools"].items()) {

@@ -76,7 +76,9 @@ void read_tool_choice(const Field& body, Conversation& conversation) {
     const Field allowed = choice["allowed_tools"] | choice;
     conversation.choice = read_mode(allowed["mode"]);
     conversation.callable.emplace();
-    for (const Field& tool : allowed["tools"].items()) allow(tool, conversation);
+    const std::vector<Field> tools = allowed["tools"].items();
+    if (tools.size() > kMaxTools) allowed["tools"].refuse(fmt::format("has more than {}", kMaxTools));
+    for (const Field& tool : tools) allow(tool, conversation);
   } else if (choice) {
     allow(choice, conversation);
     conversation.choice = ToolChoice::kRequired;
