@@ -16,7 +16,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/Layers.cmake)
 
 # Each folder uses only those before it.
-foreach(layer base format text ops backend/reference backend/cpu backend/gpu contract memory model engine server cli)
+foreach(layer base format text ops backend/reference backend/cpu backend/gpu contract memory model engine tune server
+    cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})
   endif()

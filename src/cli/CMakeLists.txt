@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(terrace ${sources})
-target_link_libraries(terrace PRIVATE terrace_contract terrace_server CLI11::CLI11)
+target_link_libraries(terrace PRIVATE terrace_contract terrace_server terrace_tune CLI11::CLI11)
 target_precompile_headers(terrace REUSE_FROM terrace_headers)
 set_target_properties(terrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # CLI11 is slow to optimise, and runs once.

@@ -283,6 +283,17 @@ void add_selftest(CLI::App& app, Arguments& arguments) {
   selftest.add_option("--policy", arguments.engine.policy, "Kernel choices, as key=value,...");
 }
 
+void add_tune(CLI::App& app, Arguments& arguments) {
+  CLI::App& tune = add_command(app, arguments, "tune", run_tune, "Measure a GPU's fastest launches for a model",
+                               "-m model.gguf --vram 12G");
+  add_model(tune, arguments)->required();
+  as_list(tune.add_option("--decode", arguments.tune.decode_rows, "Rows of decode steps; 0 for none (default: 1 to 8)"))
+      ->check(between(0, ops::kMaxWindow));
+  as_list(tune.add_option("--prompt", arguments.tune.prompt_rows, "The same for prompts (default: 64 to --prefill)"))
+      ->check(between(0, kMaxPrefill));
+  add_engine(tune, arguments.engine, fmt::format("Tokens in one request (default: at most {})", kDefaultContext));
+}
+
 /// CLI11 would turn every seed that is too large into the same one.
 uint64_t parse_seed(std::string_view text) {
   if (text == "-1") return std::random_device()();
@@ -352,7 +363,7 @@ Arguments parse_arguments(std::span<const char* const> words) {
   app.footer(kExamples);
   app.require_subcommand(1);
   for (const auto add : {add_chat, add_serve, add_generate, add_logits, add_tokenize, add_perplexity, add_inspect,
-                         add_plan, add_bench, add_selftest}) {
+                         add_plan, add_bench, add_selftest, add_tune}) {
     add(app, arguments);
   }
 

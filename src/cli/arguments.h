@@ -64,6 +64,10 @@ struct Arguments {
   struct {
     std::string form = "full", filter;
   } selftest;
+  struct {
+    std::vector<int> decode_rows{1, 2, 3, 4, 5, 6, 7, 8};
+    std::vector<int> prompt_rows;  ///< empty for the prompt step's, and each power of two below
+  } tune;
 };
 
 /// `words` follow the program's name. Fails on a wrong call. After `--help` or `--version`, which it answers, there is

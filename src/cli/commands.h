@@ -13,5 +13,6 @@ void run_inspect(const Arguments& arguments);
 void run_plan(const Arguments& arguments);
 void run_bench(const Arguments& arguments);
 void run_selftest(const Arguments& arguments);
+void run_tune(const Arguments& arguments);
 
 }  // namespace terrace::cli

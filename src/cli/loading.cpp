@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "cli/selftest.h"
 #include "cli/terminal.h"
+#include "cli/tune.h"
 #include "format/gguf.h"
 #include "format/hub.h"
 
@@ -37,7 +38,7 @@ std::unique_ptr<Engine> load_engine(const model::Checkpoint& checkpoint, const E
   const model::Config& config = checkpoint.config();
   for (const std::string& reason : checkpoint.ignored_draft_heads()) warn(reason);
   const Stopwatch loading;
-  const EngineOptions checked = with_working_kernels(options);
+  const EngineOptions checked = with_tuning(with_working_kernels(options));
   std::unique_ptr<Engine> engine;
   {
     // The engine loads on this thread, since a GPU's runtime ties its state to the thread.

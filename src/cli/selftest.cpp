@@ -11,7 +11,6 @@
 #include "engine/policy.h"
 
 namespace terrace::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -21,8 +20,6 @@ std::string this_build() {
   return fmt::format("{}, {} bytes, written at {}", TERRACE_VERSION, fs::file_size(program, ignored),
                      fs::last_write_time(program, ignored).time_since_epoch().count());
 }
-
-}  // namespace
 
 EngineOptions with_working_kernels(EngineOptions options) {
   options.device = resolve_device(options.device);

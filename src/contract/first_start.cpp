@@ -1,13 +1,11 @@
 #include "contract/first_start.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "backend/gpu/open.h"
 #include "base/error.h"
+#include "base/replace_file.h"
 #include "contract/selftest.h"
 #include "format/json.h"
 
@@ -76,16 +74,12 @@ std::map<std::string, Finding> recall(const FirstStart& start) {
 void remember(const FirstStart& start, const std::map<std::string, Finding>& findings) {
   json file{{"version", kFileVersion}, {"build", start.build}};
   for (const auto& [key, finding] : findings) file["checked"][key] = {{"fault", finding.fault}, {"twin", finding.twin}};
-  // Another process may be reading the file, or writing it too.
-  const std::filesystem::path fresh = fmt::format("{}.{}", start.memory.string(), getpid());
-  std::error_code error;
-  std::filesystem::create_directories(start.memory.parent_path(), error);
-  const bool written =
-      !(std::ofstream(fresh) << file.dump(2, ' ', false, json::error_handler_t::replace) << std::endl).fail();
-  if (written) std::filesystem::rename(fresh, start.memory, error);
-  if (written && !error) return;
-  std::filesystem::remove(fresh, error);
-  start.warn(fmt::format("cannot write {}, so the self-test will run again at the next start", start.memory.string()));
+  try {
+    replace_file(start.memory, file.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
+  } catch (const Error&) {
+    start.warn(
+        fmt::format("cannot write {}, so the self-test will run again at the next start", start.memory.string()));
+  }
 }
 
 }  // namespace

@@ -20,10 +20,12 @@ Target make_target(const std::string& name, std::string_view policy, int threads
     const std::string set = name == "cpu" ? "" : name.substr(4);
     return {[=](const Capacity& capacity) { return cpu::open(capacity, threads, set); }};
   }
-  return {[name, parsed = gpu::parse_policy(policy)](const Capacity& capacity) {
-            return gpu::open(name, capacity, parsed);
-          },
-          Arithmetic::halves, Arithmetic::exact, name.starts_with("sim:")};
+  return make_gpu_target(name, gpu::parse_policy(policy));
+}
+
+Target make_gpu_target(const std::string& name, const gpu::Policy& policy) {
+  return {[=](const ops::Capacity& capacity) { return gpu::open(name, capacity, policy); }, Arithmetic::halves,
+          Arithmetic::exact, name.starts_with("sim:")};
 }
 
 }  // namespace terrace::contract

@@ -4,6 +4,10 @@
 
 #include "contract/case.h"
 
+namespace terrace::gpu {
+struct Policy;
+}
+
 namespace terrace::contract {
 
 /// A device to be checked, and what it declares. It is opened afresh for each case.
@@ -24,5 +28,6 @@ struct Target {
 
 /// `name` is `reference`, `cpu`, `cpu:INSTRUCTION_SET`, or a GPU's, to which `policy` applies.
 Target make_target(const std::string& name, std::string_view policy = {}, int threads = 2);
+Target make_gpu_target(const std::string& name, const gpu::Policy& policy);
 
 }  // namespace terrace::contract

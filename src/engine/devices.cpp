@@ -48,6 +48,7 @@ std::unique_ptr<ops::Device> open_device(std::string_view name, const MemoryPlan
   if (name.starts_with("cpu:")) return cpu::open(plan.capacity, threads, name.substr(4));
   const EnginePolicy choices = parse_engine_policy(options.policy);
   gpu::Policy policy = gpu::parse_policy(choices.gpu);
+  policy.tuning = options.tuning;
   if (!plan.ram.may_copy_experts && policy.pinning != gpu::Pinning::none) policy.pinning = gpu::Pinning::file;
   ops::Tiers tiers;
   if (plan.vram.cached) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,10 @@
 #include "model/draft_choice.h"
 
 namespace terrace {
+
+namespace gpu {
+class Tuning;
+}
 
 /// Positions are exact in fp32 up to here.
 inline constexpr int kMaxContext = 1 << 24;
@@ -47,6 +52,7 @@ struct EngineOptions {
   Budgets budgets;
   std::optional<double> link_share;      ///< of the experts that a GPU's cache misses, those that cross the link
   std::filesystem::path history_folder;  ///< where an expert cache keeps what it learned; empty for nowhere
+  std::shared_ptr<gpu::Tuning> tuning;   ///< the launches that `terrace tune` chose, for this engine alone; or null
 
   int64_t job_tokens = 0;   ///< the longest request, if known: the default context is then just that long
   bool open_ended = false;  ///< a reply of unknown length follows `job_tokens`

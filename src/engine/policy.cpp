@@ -27,7 +27,7 @@ void check_gpu_entry(std::string_view entry) try {
   gpu::parse_policy(entry.empty() ? "=" : entry);
 } catch (const Error& error) {
   if (!std::string_view(error.what()).starts_with("unknown policy key")) throw;
-  fail("{}, and also host, mtp-attention, mtp-norm, mtp-shortlist, mtp-stop and suffix", error.what());
+  fail("{}, and also host, mtp-attention, mtp-norm, mtp-shortlist, mtp-stop, suffix and table", error.what());
 }
 
 }  // namespace
@@ -63,6 +63,8 @@ EnginePolicy parse_engine_policy(std::string_view text) {
       policy.stops_early = is_on(key, value);
     } else if (key == "suffix") {
       policy.suffixes = is_on(key, value);
+    } else if (key == "table") {
+      policy.uses_table = is_on(key, value);
     } else {
       check_gpu_entry(entry);
       policy.gpu.append(policy.gpu.empty() ? "" : ",").append(entry);

@@ -12,6 +12,8 @@ struct EnginePolicy {
   std::string host;  ///< the instruction set that computes a GPU's missed experts; empty for the fastest
   std::string gpu;   ///< the keys that `gpu::parse_policy` takes
 
+  bool uses_table = true;  ///< whether the commands read the table of `terrace tune`
+
   model::DraftHeadChoice draft_head;  ///< how to run one, and not where it is
   bool stops_early = true;            ///< whether the head stops guessing where it is unsure
   bool suffixes = true;               ///< whether guesses may come from a request's own text

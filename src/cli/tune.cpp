@@ -1,0 +1,102 @@
+#include "cli/tune.h"
+
+#include <bit>
+
+#include "backend/gpu/open.h"
+#include "base/error.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/loading.h"
+#include "cli/selftest.h"
+#include "cli/terminal.h"
+#include "contract/selftest.h"
+#include "engine/devices.h"
+#include "engine/policy.h"
+#include "tune/bench.h"
+#include "tune/table.h"
+
+namespace terrace::cli {
+namespace {
+
+tune::TableKey table_key(const EngineOptions& options) {
+  const gpu::Chip chip = gpu::chip_of(options.device);
+  return {chip.name, chip.libraries, this_build(), parse_engine_policy(options.policy).gpu};
+}
+
+/// Sites know a prompt step's rows only to a power of two.
+std::vector<int> usual_prompt_rows(int chunk) {
+  constexpr int kLeastRows = 64;
+  std::vector<int> rows{chunk};
+  while (rows.back() > kLeastRows) rows.push_back(static_cast<int>(std::bit_ceil<unsigned>(rows.back()) / 2));
+  return rows;
+}
+
+void print_rejections(const std::vector<std::string>& rejections) {
+  for (const std::string& line : rejections) print(fmt::format("Rejected {}\n", harmless_line(line)));
+}
+
+void measure(const Arguments& arguments, const EngineOptions& options) {
+  const model::Checkpoint checkpoint(locate_model(arguments.model), draft_head_of(options));
+  tune::Bench bench(checkpoint, options);
+  std::vector<std::pair<std::string, tune::Step>> steps;
+  const auto add = [&](ops::Path path, std::string_view name, const std::vector<int>& counts) {
+    for (const int rows : counts) {
+      if (rows > 0) steps.emplace_back(fmt::format("{} {}", name, rows), bench.step(path, rows));
+    }
+  };
+  add(ops::Path::decode, "decode", arguments.tune.decode_rows);
+  const std::vector<int>& prompt_rows = arguments.tune.prompt_rows;
+  add(ops::Path::prompt, "prompt", prompt_rows.empty() ? usual_prompt_rows(bench.chunk()) : prompt_rows);
+
+  print(fmt::format("Device: {}\n\n{:<14}{:>6}{:>12}{:>9}{:>12}{:>12}\n", harmless_line(bench.description()),
+                    "Step, rows", "Sites", "Candidates", "Changed", "Before, ms", "After, ms"));
+  tune::Search search(*options.tuning);
+  for (const auto& [name, step] : steps) {
+    const tune::Findings found = search.tune(step);
+    print(fmt::format("{:<14}{:>6}{:>12}{:>9}{:>12.3f}{:>12.3f}\n", name, found.sites, found.candidates,
+                      found.changed_sites, 1e3 * found.seconds_before, 1e3 * found.seconds_after));
+    print_rejections(found.rejections);
+  }
+}
+
+}  // namespace
+
+EngineOptions with_tuning(EngineOptions options) {
+  if (!is_gpu(options.device) || options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) {
+    return options;
+  }
+  const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return options;
+  const tune::TableKey key = table_key(options);
+  try {
+    options.tuning = std::make_shared<gpu::Tuning>(tune::read_table(path, key));
+  } catch (const Error& error) {
+    warn(fmt::format("{}, so it is ignored; `terrace tune` makes a new one", error.what()));
+  }
+  return options;
+}
+
+void run_tune(const Arguments& arguments) {
+  EngineOptions options = with_tuning(with_working_kernels(arguments.engine));
+  if (!is_gpu(options.device)) fail("only a GPU has launches to tune, and the device is {}", options.device);
+  if (options.history_folder.empty()) fail("there is no folder for the table; set HOME or XDG_CACHE_HOME");
+  if (!options.tuning) options.tuning = std::make_shared<gpu::Tuning>();
+  options.draft_window = 1;
+
+  // The model has left the card by the time that the contract needs room on it.
+  const Stopwatch running;
+  measure(arguments, options);
+  const tune::TableKey key = table_key(options);
+  print_rejections(tune::drop_faulty_ways(*options.tuning, [&](const std::shared_ptr<gpu::Tuning>& tuning) {
+    gpu::Policy policy = gpu::parse_policy(key.policy);
+    policy.tuning = tuning;
+    return contract::first_fault(contract::make_gpu_target(options.device, policy));
+  }));
+
+  const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
+  tune::write_table(path, key, *options.tuning);
+  print(fmt::format("\nWrote {} choices to {} after {:.0f} s\n", options.tuning->chosen().size(),
+                    harmless_line(path.string()), running.seconds()));
+}
+
+}  // namespace terrace::cli

@@ -1,0 +1,2 @@
+terrace_layer(tune terrace_engine)
+terrace_optimise_lightly(terrace_tune)
