@@ -3,6 +3,7 @@
 // Every kernel that only prompts use, for a runtime to compile.
 
 #include "backend/gpu/kernels/attention.h"
+#include "backend/gpu/kernels/prompt_attention.h"
 #include "backend/gpu/kernels/prompt_delta_net.h"
 #include "backend/gpu/kernels/prompt_mixture.h"
 #include "backend/gpu/kernels/prompt_products.h"
@@ -18,16 +19,17 @@ namespace terrace::gpu::kernels {
 template <class... Tasks>
 using InBothParts = List<InParts<Tasks, SmallParts>..., InParts<Tasks, LargeParts>...>;
 
-using PromptProducts = decltype(InBothParts<PromptProduct, PromptGated, HyperMix>{} + List<ScoreFewRows>{});
+using PromptProducts = InBothParts<PromptProduct, PromptGated, HyperMix>;
 #else
 using PromptProducts = List<PromptProduct, PromptGated, HyperMix>;
 #endif
 
-using AllPrompt =
-    decltype(PromptProducts{} +
-             List<HyperActivate, DeltaPrepare, DeltaScan, DeltaFinish, ScoreRows, Route, BatchPairs, MixExperts>{});
+using PromptTiled = List<DeltaPrepare, DeltaScan, ScoreTiles, Flash<128>, Flash<256>>;
+
+using AllPrompt = decltype(PromptProducts{} + PromptTiled{} +
+                           List<HyperActivate, DeltaFinish, MarkKeys, Route, BatchPairs, MixExperts>{});
 
 /// Those that `matrix=on` replaces with a second build.
-using Tiled = List<Attend>;
+using Tiled = decltype(PromptTiled{} + List<Attend>{});
 
 }  // namespace terrace::gpu::kernels

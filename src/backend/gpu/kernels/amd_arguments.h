@@ -34,7 +34,4 @@ struct InParts {
 /// A decode product's block on a chip with waves of 64. With more teams, a lane would have too few registers.
 inline constexpr int kMostWave64Teams = 16;
 
-/// Half the sums of `ScoreRows`, for chips with fewer registers.
-using ScoreFewRows = ScoreBlocks<4, 4>;
-
 }  // namespace terrace::gpu::kernels

@@ -213,12 +213,25 @@ struct NgramConvolve : Bounds<20> {
 
 inline constexpr int kDeltaSize = 128;
 
+inline constexpr int kDeltaChunk = 16;
+
+/// The tokens of a prompt's unfinished chunk, which a head's state has yet to take. See prompt_delta_net.h.
+struct DeltaTail {
+  struct alignas(16) Token {
+    uint16_t key[kDeltaSize], value[kDeltaSize];
+    float decay, beta;
+  };
+  Token tokens[kDeltaChunk - 1];
+  int count;
+};
+
 struct DeltaLayer {
   StepLayout step;
   Columns qkv, gate, alpha, beta;
   History history;
   const float *taps, *decay, *alpha_bias, *norm;  ///< `taps` by tap, then channel
   float* state;                                   ///< by slot, head, value and key
+  DeltaTail* tails;                               ///< by slot and head
   int key_heads, value_heads, tap_count;
   bool grouped, silu_gate;
   float epsilon;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/gpu/kernels/arguments.h"
+#include "backend/gpu/kernels/delta_tail.h"
 #include "backend/gpu/kernels/quads.h"
 
 namespace terrace::gpu::kernels {
@@ -148,6 +149,7 @@ TERRACE_DEVICE void run(const DeltaStep& task, std::byte* shared) {
   const auto input_head = [&](int kind) { return kind * layer.key_heads + (kind < 2 ? key_head : head); };
 
   DeltaState state(layer, start, head, 0);
+  if (settle_tail(layer, start, head)) state = DeltaState(layer, start, head, 0);
   const Quad norm = load<Quad>(layer.norm + 4 * lane());
   TERRACE_KEEP_LOOP
   // A job is one row's q, k or v. The taps that reach back before this step need not wait.

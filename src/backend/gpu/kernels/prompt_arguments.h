@@ -27,6 +27,7 @@ struct PromptProduct : PromptProductBounds {
   int64_t slot_offset;
   Columns out;
   uint16_t* out_bf16;  ///< replaces `out.values` if set
+  float scale = 1;     ///< of `out.values`
 };
 
 /// Grid: (tiles over half the teams, batch).
@@ -35,6 +36,7 @@ struct PromptGated : PromptProductBounds {
   Matrix parts[2];
   PromptRows x;
   Input out;
+  float scale = 1;
 };
 
 // ---- Reading the residual
@@ -60,31 +62,113 @@ struct HyperMix : PromptProductBounds {
 
 // ---- DeltaNet
 
-/// A prompt's q, k and v, and each head's decay and β. Grid: (row, heads over teams).
-struct DeltaPrepare : Bounds<8> {
+/// A token's part in its chunk, for one value head. See prompt_delta_net.h.
+struct alignas(16) DeltaTerms {
+  uint16_t changes[kDeltaChunk], reads[kDeltaChunk];  ///< its rows of T and M
+  struct alignas(16) {
+    float total, rest;  ///< the decay from the chunk's start, and to its end
+    float decay, beta;
+  } gates;
+};
+
+/// A line for each token of each chunk that a step touches. Tokens that it lacks are zero.
+struct DeltaChunks {
+  uint16_t* inputs;   ///< q, k and v
+  DeltaTerms* terms;  ///< by line and value head
+
+  /// A run may start and end within a chunk.
+  static TERRACE_INLINE int64_t lines(int rows, int runs) { return rows + int64_t{2} * kDeltaChunk * runs; }
+};
+
+/// Grid: (chunk, key head, run).
+struct DeltaPrepare : Bounds<5, 3> {
   static constexpr const char* kName = "delta_prepare";
+  static constexpr int kJobRows = 8, kPitch = kDeltaSize + 8;
   DeltaLayer layer;
-  Columns qkv;
-  float* gates;  ///< by row and head, four floats each
+  DeltaChunks chunks;
+
+  TERRACE_INLINE int shared_bytes() const {
+    return 2 * kDeltaChunk * (2 * kPitch + 4 * kDeltaChunk) + 4 * (2 + layer.value_heads) * kDeltaChunk / kJobRows;
+  }
 };
 
-/// The recurrence over a prompt. Grid: (quarter of the values, value head, run).
-struct DeltaScan : Bounds<4, 2> {
+inline constexpr int kTileScratchBytes = 768;
+
+/// Takes the chunks in turn. Grid: (half of the values, value head, run).
+struct DeltaScan : Bounds<4> {
   static constexpr const char* kName = "delta_scan";
-  static constexpr int kStageRows = 16, kColumns = kDeltaSize / 4, kRowFloats = 2 * kDeltaSize + kColumns + 4;
-  static constexpr int kSharedBytes = 2 * kStageRows * kRowFloats * 4;
+  static constexpr int kValues = 16 * kMaxTeams, kStageLines = 2 * kDeltaChunk;
+  /// An odd number of 16 bytes long, so that eight lines start in different banks.
+  struct Line {
+    uint16_t query[kDeltaSize], key[kDeltaSize], value[kValues];
+    DeltaTerms terms;
+  };
+  static constexpr int kSharedBytes = 2 * kStageLines * int{sizeof(Line)} + kMaxTeams * kTileScratchBytes;
   DeltaLayer layer;
-  Columns qkv;
-  const float* gates;
-  Columns out;
+  DeltaChunks chunks;
+  Input out;
 };
 
-/// The gated norm of a prompt's heads. Grid: (row, heads over teams).
-struct DeltaFinish : Bounds<8> {
+/// The gated norm of a prompt's heads, in place. Grid: (row, heads over teams and `kHeadsEach`).
+struct DeltaFinish : Bounds<4> {
   static constexpr const char* kName = "delta_finish";
+  static constexpr int kHeadsEach = 4;
   DeltaLayer layer;
-  Columns heads;
+  Input heads;
+};
+
+// ---- Attention
+
+/// A block scores 32 keys a team for `kRows` rows of one run, with the queries as f16. Grid: (any, group of rows).
+struct ScoreTiles : Bounds<4, 4> {
+  static constexpr const char* kName = "score_tiles";
+  static constexpr int kRows = 16, kTeamKeys = 32;
+  StepLayout step;
+  IndexerLayer indexer;
+  int first_row, rows;
+  Columns scores;
+
+  TERRACE_INLINE int octets() const { return round_up(indexer.keys.size, 16) / 8; }
+  TERRACE_INLINE int shared_bytes(int teams) const {
+    return 16 * octets() * (kRows * kIndexerHeads + teams * kTeamKeys);
+  }
+};
+
+/// A bit for each key that a row sees, if it sees only some.
+struct KeyMarks {
+  uint32_t* words;
+  int pitch;
+  int first_position;  ///< of such rows
+
+  TERRACE_INLINE uint32_t* row(int index) const { return words + int64_t{index} * pitch; }
+};
+
+/// Marks the selected keys of rows before position `end`. Grid: (row).
+struct MarkKeys : Bounds<4> {
+  static constexpr const char* kName = "mark_keys";
+  StepLayout step;
+  IndexerLayer indexer;
+  KeyMarks marks;
+  int end;
+};
+
+/// Attention for all rows before position `end`. They pass over every earlier key, which many queries then share.
+struct FlashWork {
+  AttentionLayer layer;
+  KeyMarks marks;
+  int end;
   Input out;
+};
+
+/// For heads of up to `kSize`. A team has 16 queries. Grid: (block of queries and then cached head, 1, run).
+template <int kSize>
+struct Flash : Bounds<8, kSize == 128 ? 2 : 1> {
+  static constexpr const char* kName = kSize == 128 ? "flash_128" : "flash_256";
+  FlashWork work;
+
+  TERRACE_INLINE int shared_bytes(int teams) const {
+    return (16 * teams + 64) * 2 * (work.layer.cache.head_size + 8) + teams * kTileScratchBytes;
+  }
 };
 
 // ---- Experts

@@ -6,7 +6,7 @@
 // copied in beside it. A result is one chain of matrix instructions, whatever the other rows are.
 
 #include "backend/gpu/kernels/prompt_arguments.h"
-#include "backend/gpu/kernels/tiles.h"
+#include "backend/gpu/kernels/prompt_halves.h"
 
 namespace terrace::gpu::kernels {
 
@@ -22,60 +22,19 @@ struct Panels {
   }
 };
 
-/// Calls `put(index, chunk)` for the 16 chunks of this lane's weight row in a span of 128 inputs.
-template <class Put>
-TERRACE_DEVICE void dequantise_span(const Matrix& matrix, const std::byte* tile, const uint32_t* codebook, int span,
-                                    Put put) {
+/// Fills this thread's line with a span of its weight row.
+TERRACE_DEVICE void dequantise_span(const Matrix& matrix, const std::byte* tile, int span, const Panels& weights) {
   if (matrix.quantised()) {
-    blocks::visit(matrix.type, [&]<class Type>(Type) {
-      const SpanGroups groups = unpack_span<Type, Reads::often>(tile, matrix.inputs, codebook, span);
-      // An unsigned byte under 0x64 is the f16 1024 + byte. Codes without a bias may be negative, so they get one.
-      constexpr bool kSigned = Type::kBias == 0 && !Type::kHasOffset;
-      constexpr uint32_t kZero = (0x6400 + (kSigned ? 128 : Type::kBias)) * 0x10001;
-      TERRACE_UNROLL
-      for (int index = 0; index < 16; ++index) {
-        const blocks::Group& group = groups.at[index / 4];
-        const int h = Type::kSplitScale ? index % 4 / 2 : 0;
-        const uint32_t scale = to_f16_pair(group.scale[h], group.scale[h]);
-        const uint32_t offset = Type::kHasOffset ? to_f16_pair(group.offset[h], group.offset[h]) : 0;
-        Words4 chunk;
-        TERRACE_UNROLL
-        for (int w = 0; w < 4; ++w) {
-          const uint32_t codes = group.codes[index % 4 * 2 + w / 2] ^ (kSigned ? 0x80808080 : 0);
-          const uint32_t pair = pick_bytes(codes, 0x64, w % 2 == 0 ? 0x4140 : 0x4342);
-          chunk.at[w] = f16_pair_fma(f16_pair_subtract(pair, kZero), scale, offset);
-        }
-        put(index, chunk);
-      }
-    });
+    const SpanOfHalves halves(matrix, tile, matrix.codebook, span, lane());
+    TERRACE_UNROLL
+    for (int index = 0; index < 16; ++index) store(weights.chunk(thread(), index), halves.chunk(index));
     return;
   }
-  const auto load_or_zero = [&](int index) {
-    return index < matrix.spans ? load_float_span<Reads::often>(tile, index) : FloatSpan{};
-  };
-  if (matrix.type == TensorType::F32) {
-    TERRACE_KEEP_LOOP
-    for (int part = 0; part < 4; ++part) {
-      const FloatSpan floats = load_or_zero(4 * span + part);
-      TERRACE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const Words2 low = to_halves(__builtin_bit_cast(Quad, floats.at[2 * i]));
-        const Words2 high = to_halves(__builtin_bit_cast(Quad, floats.at[2 * i + 1]));
-        put(4 * part + i, Words4{{low.at[0], low.at[1], high.at[0], high.at[1]}});
-      }
-    }
-    return;
-  }
-  const FloatSpan halves[2] = {load_float_span<Reads::often>(tile, 2 * span), load_or_zero(2 * span + 1)};
   TERRACE_UNROLL
-  for (int index = 0; index < 16; ++index) {
-    Words4 chunk = halves[index / 8].at[index % 8];
-    if (matrix.type == TensorType::BF16) {
-      TERRACE_UNROLL
-      for (uint32_t& word : chunk.at)
-        word = to_f16_pair(float_from_bits(word << 16), float_from_bits(word & 0xffff0000U));
-    }
-    put(index, chunk);
+  for (int step = 0; step < 2; ++step) {
+    const FloatSpan halves = load_as_halves(matrix, tile, 2 * span + step, lane());
+    TERRACE_UNROLL
+    for (int index = 0; index < 8; ++index) store(weights.chunk(thread(), 8 * step + index), halves.at[index]);
   }
 }
 
@@ -123,8 +82,7 @@ TERRACE_DEVICE Results multiply_batch(const Matrix& matrix, const std::byte* til
     }
     if (tile != nullptr) {
       if (span + 3 < spans) prefetch(tile + (span + 2) * span_bytes, span_bytes);
-      dequantise_span(matrix, tile, matrix.codebook, span,
-                      [&](int index, const Words4& chunk) { store(weights.chunk(thread(), index), chunk); });
+      dequantise_span(matrix, tile, span, weights);
     }
     finish_copies();
     block_sync();

@@ -20,7 +20,7 @@ TERRACE_DEVICE void run(const PromptProduct& task, std::byte* shared, const Core
     if (task.out_bf16 != nullptr) {
       store(task.out_bf16 + at, to_bf16(results.quad(row, column)));
     } else {
-      store(task.out.values + at, results.quad(row, column));
+      store(task.out.values + at, results.quad(row, column) * task.scale);
     }
   });
 }
@@ -38,7 +38,7 @@ TERRACE_DEVICE void run(const PromptGated& task, std::byte* shared, const Core& 
                                         task.x, batch, shared);
   for_each_quad(batch.count, least(half, matrix.tile_count() - first_tile) * kTileRows, [&](int row, int column) {
     store_input(task.out, batch.first + row, first_tile * kTileRows + column,
-                silu(results.quad(row, column)) * results.quad(row, half * kTileRows + column));
+                silu(results.quad(row, column)) * results.quad(row, half * kTileRows + column) * task.scale);
   });
 }
 

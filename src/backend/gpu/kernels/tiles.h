@@ -34,6 +34,7 @@ struct TiledBlock {
   using Layout = TileLayout<Type>;
   const std::byte* words;
   const uint32_t* codebook;
+  int row = lane();
 
   TERRACE_DEVICE uint32_t u32(int at) const {
     return load_weights<uint32_t, kReads>(words + (at - Layout::kWordsAt) * kTileRows);
@@ -49,7 +50,7 @@ struct TiledBlock {
 
   TERRACE_DEVICE float scale() const {
     if constexpr (Layout::kScaleApart) {
-      return half(load_weights<uint16_t, kReads>(words + Layout::kWords * 4 * kTileRows - 2 * lane()));
+      return half(load_weights<uint16_t, kReads>(words + Layout::kWords * 4 * kTileRows - 2 * row));
     } else {
       return half(u16(Type::kScaleAt));
     }
@@ -82,15 +83,16 @@ struct SpanGroups {
 
 /// Unpacks a span of this lane's row. Past the row's end it repeats the last block, to be multiplied by zeros.
 template <class Type, Reads kReads>
-TERRACE_DEVICE SpanGroups unpack_span(const std::byte* tile, int inputs, const uint32_t* codebook, int span) {
+TERRACE_DEVICE SpanGroups unpack_span(const std::byte* tile, int inputs, const uint32_t* codebook, int span,
+                                      int row = lane()) {
   constexpr int kGroups = Type::kValues / blocks::kGroupValues, kBytes = TileLayout<Type>::kBytes;
   SpanGroups groups;
   const auto unpack = [&](int j, const std::byte* block, int g) {
-    groups.at[j] = Type::unpack(TiledBlock<Type, kReads>{block, codebook}, g);
+    groups.at[j] = Type::unpack(TiledBlock<Type, kReads>{block, codebook, row}, g);
   };
   if constexpr (Type::kValues > kSpanValues) {
     // With the half known at compile time, every offset and shift is a constant.
-    const std::byte* block = opaque(tile + ((span >> 1) * kBytes + 4 * lane()));
+    const std::byte* block = opaque(tile + ((span >> 1) * kBytes + 4 * row));
     if ((span & 1) == 0) {
       TERRACE_UNROLL
       for (int j = 0; j < exact::kSpanGroups; ++j) unpack(j, block, j);
@@ -103,7 +105,7 @@ TERRACE_DEVICE SpanGroups unpack_span(const std::byte* tile, int inputs, const u
     TERRACE_UNROLL
     for (int b = 0; b < exact::kSpanGroups / kGroups; ++b) {
       const int index = least(span * (exact::kSpanGroups / kGroups) + b, last);
-      const std::byte* block = opaque(tile + (index * kBytes + 4 * lane()));
+      const std::byte* block = opaque(tile + (index * kBytes + 4 * row));
       TERRACE_UNROLL
       for (int g = 0; g < kGroups; ++g) unpack(b * kGroups + g, block, g);
     }
@@ -133,8 +135,8 @@ struct FloatSpan {
 };
 
 template <Reads kReads>
-TERRACE_DEVICE FloatSpan load_float_span(const std::byte* tile, int span) {
-  const std::byte* start = opaque(tile + (span * kTileRows * kFloatSpanBytes + 16 * lane()));
+TERRACE_DEVICE FloatSpan load_float_span(const std::byte* tile, int span, int row = lane()) {
+  const std::byte* start = opaque(tile + (span * kTileRows * kFloatSpanBytes + 16 * row));
   FloatSpan loaded;
   TERRACE_UNROLL
   for (int i = 0; i < kFloatSpanBytes / 16; ++i)

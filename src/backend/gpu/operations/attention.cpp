@@ -67,6 +67,7 @@ class Attention final : public ops::Block {
     Columns projected, scores;
     kernels::AttentionSplits splits;
     Input heads;
+    PromptSelection selection;
   };
 
   Attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights)
@@ -89,8 +90,8 @@ class Attention final : public ops::Block {
       kernels::IndexerLayer& indexer = buffers.layer.indexer;
       indexer.queries = workspace.take<float>(rows * kernels::kIndexerHeads, indexer.keys.size);
       indexer.selected = workspace.take<int32_t>(rows, std::min(indexer.blocks, most_blocks()));
-      buffers.scores = workspace.columns(
-          path == ops::Path::prompt ? rows_scored_at_once(context_, most_blocks()) : rows, most_blocks());
+      if (path == ops::Path::decode) buffers.scores = workspace.columns(rows, most_blocks());
+      if (path == ops::Path::prompt) buffers.selection = lay_out_selection(context_, workspace, indexer);
     }
     if (path == ops::Path::decode) {
       const int count = std::min(+buffers.splits.kMost, ceil_div(most_visible(), +Attend::kChunk));
@@ -112,7 +113,7 @@ class Attention final : public ops::Block {
     if (step.path == ops::Path::decode) {
       attend_decode(step.rows(), buffers);
     } else {
-      attend_prompt(context_, step, buffers.layer, buffers.scores, buffers.heads);
+      attend_prompt(context_, step, buffers.layer, buffers.selection, buffers.heads);
     }
     multiply(context_, "attention.out", out_, {buffers.heads, step.rows()}, columns_of(y));
   }

@@ -13,8 +13,7 @@ class DeltaNet final : public ops::Block {
   struct Buffers {
     Columns projected;
     Input heads;
-    Columns qkv, results;
-    float* gates;
+    kernels::DeltaChunks chunks;
   };
 
   // The small matrices are usually floats, with more spans to a row, so their blocks start first.
@@ -29,6 +28,7 @@ class DeltaNet final : public ops::Block {
                .alpha_bias = context.storage().upload(weights.alpha_bias),
                .norm = context.storage().upload(weights.norm),
                .state = keep<float>(context, kept.slots, int64_t{weights.value_heads} * kDeltaSize * kDeltaSize),
+               .tails = keep<kernels::DeltaTail>(context, kept.slots, weights.value_heads),
                .key_heads = weights.key_heads,
                .value_heads = weights.value_heads,
                .tap_count = weights.taps,
@@ -42,9 +42,13 @@ class DeltaNet final : public ops::Block {
 
   Buffers lay_out(Workspace& workspace, ops::Path path) const {
     const int rows = context_.most_rows(path);
-    return {workspace.columns(rows, stack_width(projections_)), heads_.take(workspace, path),
-            workspace.columns(rows, layer_.history.width), workspace.columns(rows, layer_.value_heads * kDeltaSize),
-            workspace.take<float>(rows, int64_t{4} * layer_.value_heads)};
+    const int64_t lines = path == ops::Path::prompt
+                              ? kernels::DeltaChunks::lines(rows, std::min(rows, context_.capacity().sequences))
+                              : 0;
+    return {workspace.columns(rows, stack_width(projections_)),
+            heads_.take(workspace, path),
+            {workspace.take<uint16_t>(lines, layer_.history.width),
+             workspace.take<kernels::DeltaTerms>(lines, layer_.value_heads)}};
   }
 
   void apply(const ops::Step& step, const ops::Rows& x, const ops::Rows& y) override {
@@ -68,16 +72,19 @@ class DeltaNet final : public ops::Block {
 
  private:
   void scan(const ops::Step& step, const Stage& recurrence, const Buffers& buffers) {
-    const kernels::DeltaPrepare prepare{.layer = layer_, .qkv = buffers.qkv, .gates = buffers.gates};
-    context_.launch({"delta.convolve"}, prepare,
-                    {step.rows(), ceil_div(layer_.history.width, kDeltaSize * prepare.kMaxTeams)});
+    const int runs = static_cast<int>(step.runs.size());
+    int chunks = 0;
+    for (const ops::Run& run : step.runs) {
+      chunks = std::max(chunks, ceil_div(run.position % kernels::kDeltaChunk + run.count, kernels::kDeltaChunk));
+    }
+    const kernels::DeltaPrepare prepare{.layer = layer_, .chunks = buffers.chunks};
+    context_.launch({"delta.convolve"}, prepare, {chunks, layer_.key_heads, runs}, prepare.shared_bytes());
     remember(context_, step, "delta.convolve", layer_.qkv, layer_.history);
-    const kernels::DeltaScan task{.layer = layer_, .qkv = buffers.qkv, .gates = buffers.gates, .out = buffers.results};
-    context_.launch(recurrence, task,
-                    {kDeltaSize / task.kColumns, layer_.value_heads, static_cast<int>(step.runs.size())},
-                    task.kSharedBytes);
-    const kernels::DeltaFinish finish{.layer = layer_, .heads = buffers.results, .out = buffers.heads};
-    context_.launch({"delta.norm"}, finish, {step.rows(), ceil_div(layer_.value_heads, +finish.kMaxTeams)});
+    const kernels::DeltaScan task{.layer = layer_, .chunks = buffers.chunks, .out = buffers.heads};
+    context_.launch(recurrence, task, {kDeltaSize / task.kValues, layer_.value_heads, runs}, task.kSharedBytes);
+    const kernels::DeltaFinish finish{.layer = layer_, .heads = buffers.heads};
+    context_.launch({"delta.norm"}, finish,
+                    {step.rows(), ceil_div(layer_.value_heads, finish.kMaxTeams * finish.kHeadsEach)});
   }
 
   Context& context_;

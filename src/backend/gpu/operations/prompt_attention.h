@@ -5,11 +5,17 @@
 
 namespace terrace::gpu {
 
-/// A prompt's rows are scored in batches, so that long contexts need little memory for it.
-int rows_scored_at_once(const Context& context, int blocks);
+/// The buffers in which a prompt's rows choose their keys.
+struct PromptSelection {
+  Columns scores;
+  int scored_rows = 0;  ///< at once
+  uint32_t* marks = nullptr;
+};
+
+PromptSelection lay_out_selection(const Context& context, Workspace& workspace, const kernels::IndexerLayer& indexer);
 
 /// Selects blocks for a prompt step's prepared rows, and attends to them.
-void attend_prompt(Context& context, const ops::Step& step, const kernels::AttentionLayer& layer, const Columns& scores,
-                   const Input& out);
+void attend_prompt(Context& context, const ops::Step& step, const kernels::AttentionLayer& layer,
+                   const PromptSelection& selection, const Input& out);
 
 }  // namespace terrace::gpu

@@ -1,5 +1,6 @@
-#include "backend/gpu/operations/prompt_launch.h"
+#include "backend/gpu/kernels/prompt_arguments.h"
 #include "backend/gpu/operations/prompt_operations.h"
+#include "backend/gpu/operations/prompt_products.h"
 #include "backend/gpu/tiers/tiers.h"
 
 namespace terrace::gpu {
@@ -53,15 +54,13 @@ class PromptMixture final : public ops::Block {
     const kernels::PromptGated up{.parts = {bank_.gate, bank_.up},
                                   .x = {x.input.halves, ready.pairs, buffers.pairs.rows, ready.batches, ready.slots},
                                   .out = buffers.hidden};
-    launch_prompt_product(context_, {"experts.up", ready.experts * bank_.down_offset()}, up, bank_.gate.tile_count(), 2,
-                          ready.count);
+    launch_product(context_, {"experts.up", ready.experts * bank_.down_offset()}, up, ready.count);
     const kernels::PromptProduct down{.stack = stack_of({bank_.down}),
                                       .x = {buffers.hidden.halves, up.x.count, nullptr, ready.batches, ready.slots},
                                       .slot_offset = bank_.down_offset(),
                                       .out = {nullptr, bank_.down.outputs},
                                       .out_bf16 = buffers.results};
-    launch_prompt_product(context_, {"experts.down", ready.experts * bank_.down.bytes()}, down, down.stack.tiles, 1,
-                          ready.count);
+    launch_product(context_, {"experts.down", ready.experts * bank_.down.bytes()}, down, ready.count);
   }
 
   void mix_prompt(const Operand& x, const Buffers& buffers, const Columns& y) {

@@ -1,5 +1,6 @@
-#include "backend/gpu/operations/prompt_launch.h"
 #include "backend/gpu/operations/prompt_operations.h"
+#include "backend/gpu/operations/prompt_products.h"
+#include "backend/gpu/operations/wide_products.h"
 
 namespace terrace::gpu {
 namespace {
@@ -31,20 +32,35 @@ class PromptHyperRead final : public ops::Read {
     const kernels::Normalise normalise{
         .streams = streams, .scale = matrices_.norm, .epsilon = matrices_.epsilon, .out = normalised};
     context_.launch({"hyper.norm"}, normalise, {rows, streams.count}, (32 + streams.width) * sizeof(float));
-    multiply(context_, "hyper.down", matrices_.down, {normalised, rows}, buffers.sums);
-    const kernels::HyperActivate activate{
-        .sums = buffers.sums, .streams = streams, .inject = matrices_.down.count > 1, .out = buffers.activated};
-    context_.launch({"hyper.down"}, activate, {rows});
+    multiply_down({normalised, rows}, streams, buffers);
     const kernels::HyperMix mix{.up = matrices_.up,
                                 .x = {buffers.activated.halves, rows},
                                 .normalised = normalised.halves,
                                 .streams = streams.count,
                                 .out = context_.input(x, step.path)};
-    launch_prompt_product(context_, {"hyper.up", matrices_.up.bytes()}, mix, streams.width / kTileRows, streams.count,
-                          ceil_div(rows, kPromptRows));
+    launch_product(context_, {"hyper.up", matrices_.up.bytes()}, mix, ceil_div(rows, kPromptRows));
   }
 
  private:
+  void multiply_down(const Operand& x, const Streams& streams, const Buffers& buffers) {
+    const MatrixStack& down = matrices_.down;
+    const Stage stage{"hyper.down", stack_bytes(down)};
+    if (context_.runtime().chip().wide_kernels && is_bf16(down) && streams.count % 2 == 0) {
+      return launch_wide(context_, stage,
+                         {.stack = down,
+                          .x = {x.input.halves, x.rows},
+                          .ending = kernels::Ending::activated,
+                          .scale = 1 / static_cast<float>(streams.count),
+                          .out = buffers.activated,
+                          .gains = streams.gains,
+                          .streams = streams.count});
+    }
+    multiply_prompt(context_, stage, down, x, buffers.sums);
+    const kernels::HyperActivate activate{
+        .sums = buffers.sums, .streams = streams, .inject = down.count > 1, .out = buffers.activated};
+    context_.launch({stage.name}, activate, {x.rows});
+  }
+
   Context& context_;
   HyperMatrices matrices_;
 };

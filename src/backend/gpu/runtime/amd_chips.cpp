@@ -9,9 +9,6 @@ namespace {
 constexpr std::array<std::string_view, 6> kWithMatrixUnits = {"gfx1100", "gfx1101", "gfx1102",
                                                               "gfx1151", "gfx1200", "gfx1201"};
 
-/// These have half as many registers again as other RDNA chips.
-constexpr std::array<std::string_view, 5> kWithManyRegisters = {"gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"};
-
 }  // namespace
 
 Chip describe_amd_chip(std::string_view target, MatrixUse allowed) {
@@ -20,7 +17,6 @@ Chip describe_amd_chip(std::string_view target, MatrixUse allowed) {
           .shared_bytes = size_t{64} << 10,
           .amd = true,
           .wave_lanes = target.starts_with("gfx8") || target.starts_with("gfx9") ? 64 : 32,
-          .few_registers = std::ranges::count(kWithManyRegisters, target) == 0,
           .matrices = std::ranges::count(kWithMatrixUnits, target) > 0 ? allowed : MatrixUse::none};
 }
 

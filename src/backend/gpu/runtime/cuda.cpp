@@ -30,6 +30,7 @@ class CudaRuntime final : public Runtime {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe the device");
     chip_ = {properties.name, properties.sharedMemPerBlockOptin};
+    chip_.multiprocessors = properties.multiProcessorCount;
     int driver = 0;
     check(cudaDriverGetVersion(&driver), "describe the driver");
     chip_.libraries = fmt::format("CUDA runtime {}, driver {}", CUDART_VERSION, driver);

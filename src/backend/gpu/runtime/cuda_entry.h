@@ -44,6 +44,7 @@ std::vector<CompiledKernel> compile(kernels::List<Arguments...> /*list*/) {
 std::vector<CompiledKernel> cuda_fixed_kernels();
 std::vector<CompiledKernel> cuda_held_kernels();
 std::vector<CompiledKernel> cuda_prompt_kernels();
+std::vector<CompiledKernel> cuda_wide_attention();
 std::vector<CompiledKernel> cuda_wide_kernels();
 
 }  // namespace terrace::gpu

@@ -1,4 +1,4 @@
-#include "backend/gpu/kernels/wide_prompt_core.h"
+#include "backend/gpu/kernels/wide_products.h"
 #include "backend/gpu/runtime/cuda_entry.h"
 
 namespace terrace::gpu {

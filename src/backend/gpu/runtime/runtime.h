@@ -35,12 +35,12 @@ struct Chip {
   size_t shared_bytes = 0;  ///< the most that one block may have
   bool amd = false;
   int wave_lanes = 32;
-  bool few_registers = false;  ///< whether kernels with smaller tiles suit it
   MatrixUse matrices = MatrixUse::none;
   bool fixed_kernels = false, wide_kernels = false;  ///< see kernels/cuda_arguments.h
   bool held_kernels = false;                         ///< see kernels/held_arguments.h
   bool only_counts = false;                          ///< there is no memory behind its allocations
-  std::string libraries = {};                        ///< the versions of the vendor's runtime and driver
+  int multiprocessors = 1;
+  std::string libraries = {};  ///< the versions of the vendor's runtime and driver
 };
 
 struct CardMemory {

@@ -1,0 +1,149 @@
+#pragma once
+
+// Flash attention on Hopper's asynchronous matrix units. Two squads have 64 queries each, so that one multiplies while
+// the other weighs. A third brings chunks of keys and of values in turn.
+
+#include "backend/gpu/kernels/prompt_queries.h"
+#include "backend/gpu/kernels/wide_ring.h"
+
+namespace terrace::gpu::kernels {
+
+#ifdef TERRACE_WIDE_TILES
+
+/// Every operand is a stage: 64 lines, in panels of 64 values.
+template <int kSize>
+class WideAttention {
+  using Task = WideFlash<kSize>;
+  using Softmax = TeamSoftmax<2>;
+  static constexpr int kLines = 64, kPanelBytes = kLines * 128;
+
+ public:
+  TERRACE_DEVICE WideAttention(const FlashWork& work, const QueryBlock& block, std::byte* shared)
+      : work_(work),
+        block_(block),
+        queries_(shared),
+        ring_(shared + 2 * Task::kStageBytes, Task::kStages, Task::kStageBytes,
+              shared + (2 + Task::kStages) * Task::kStageBytes, 128, 8) {}
+
+  /// The queries arrive with the first keys.
+  TERRACE_DEVICE void fill() {
+    const KvCache& cache = work_.layer.cache;
+    const int keys = block_.keys();
+    TERRACE_KEEP_LOOP
+    for (int first = 0; first < 2 * kLines; first += kLines) {
+      copy(queries_ + first / kLines * Task::kStageBytes, [&](int i) { return block_.query(first + line(i)); });
+    }
+    TERRACE_KEEP_LOOP
+    for (int first = 0; first < keys; first += kLines) {
+      int64_t offsets[4];
+      TERRACE_UNROLL
+      for (int i = 0; i < 4; ++i) offsets[i] = block_.offset(least(first + line(i), keys - 1));
+      TERRACE_KEEP_LOOP
+      for (int kind = 0; kind < 2; ++kind, ring_.advance()) {
+        copy(ring_.wait_until_empty(), [&](int i) { return (kind == 0 ? cache.keys : cache.values) + offsets[i]; });
+        ring_.filled().arrive_after_copies();
+      }
+    }
+    finish_copies();
+  }
+
+  TERRACE_DEVICE void attend() {
+    const uint64_t queries = describe_lines(queries_ + squad() * Task::kStageBytes);
+    const int all_keys = from_lane(block_.keys(), 0);
+    Softmax softmax(work_, block_);
+    WideSums sums[kSize / 128] = {};
+    TERRACE_KEEP_LOOP
+    for (int first = 0; first < all_keys; first += kLines) {
+      const Softmax::Seen seen = softmax.seen(first);
+      const uint64_t keys = describe_lines(ring_.wait_until_full());
+      WideSums scores = {};
+      begin_wide_products();
+      TERRACE_UNROLL
+      for (int k = 0; k < kSize / 16; ++k) {
+        const int at = k / 4 * kPanelBytes / 16 + k % 4 * 2;
+        start_wide_product<kLines>(scores, queries + at, keys + at);
+      }
+      finish_stage();
+      settle(scores);
+
+      softmax.weigh(
+          seen, [&](int i) -> float& { return scores.at[i]; },
+          [&](auto visit) {
+            TERRACE_UNROLL
+            for (int i = 0; i < kSize / 2; ++i) visit(sums[i / 64].at[i % 64], i);
+          });
+      TileA weights[Softmax::kTiles];
+      TERRACE_UNROLL
+      for (int i = 0; i < 4 * Softmax::kTiles; ++i)
+        weights[i / 4].at[i % 4] = to_f16_pair(scores.at[2 * i], scores.at[2 * i + 1]);
+      TERRACE_UNROLL
+      for (TileA& operand : weights) settle(operand);
+      TERRACE_UNROLL
+      for (WideSums& part : sums) settle(part);
+
+      const uint64_t values = describe_lines(ring_.wait_until_full(), kPanelBytes);
+      begin_wide_products();
+      TERRACE_UNROLL
+      for (int i = 0; i < Softmax::kTiles * kSize / 128; ++i) {
+        const int n = i % (kSize / 128), k = i / (kSize / 128);
+        start_wide_product_across(sums[n], weights[k], values + (2 * n * kPanelBytes + 16 * k * 128) / 16);
+      }
+      finish_stage();
+      TERRACE_UNROLL
+      for (WideSums& part : sums) settle(part);
+    }
+    softmax.write<kSize>([&](int i) -> float& { return sums[i / 64].at[i % 64]; });
+  }
+
+ private:
+  /// Eight threads copy a line, and each has four lines.
+  static TERRACE_DEVICE int line(int i) { return thread() % 128 / 8 + 16 * i; }
+
+  template <class LineAt>
+  static TERRACE_DEVICE void copy(std::byte* stage, LineAt line_at) {
+    std::byte* to = stage + line(0) * 128 + ((lane() ^ line(0)) & 7) * 16;
+    TERRACE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const uint16_t* from = line_at(i) + lane() % 8 * 8;
+      TERRACE_UNROLL
+      for (int panel = 0; panel < kSize / 64; ++panel)
+        start_copy(to + i * 16 * 128 + panel * kPanelBytes, from + 64 * panel);
+    }
+  }
+
+  TERRACE_DEVICE void finish_stage() {
+    end_wide_products();
+    finish_wide_products();
+    ring_.emptied().arrive();
+    ring_.advance();
+  }
+
+  const FlashWork& work_;
+  const QueryBlock& block_;
+  std::byte* queries_;
+  Ring ring_;
+};
+
+#endif
+
+template <int kSize>
+TERRACE_DEVICE void run([[maybe_unused]] const WideFlash<kSize>& task, [[maybe_unused]] std::byte* shared) {
+#ifdef TERRACE_WIDE_TILES
+  const QueryBlock block(task.work, task.kQueries);
+  await_inputs();
+  if (block.count() <= 0) return;
+  WideAttention<kSize> attention(task.work, block, shared);
+  block_sync();
+  if (squad() >= 2) {
+    shed_registers<40>();
+    attention.fill();
+  } else {
+    claim_registers<232>();
+    attention.attend();
+  }
+#else
+  __trap();
+#endif
+}
+
+}  // namespace terrace::gpu::kernels
