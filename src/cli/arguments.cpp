@@ -14,6 +14,8 @@ namespace terrace::cli {
 namespace {
 
 constexpr const char* kDefaultModel = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr const char* kDefaultEmbedder = "hf:Qwen/Qwen3-Embedding-0.6B";
+constexpr const char* kDefaultReranker = "hf:Qwen/Qwen3-Reranker-0.6B";
 
 constexpr const char* kExamples = R"(Examples:
   terrace                                  chat with a small model, downloaded on first use
@@ -169,11 +171,35 @@ void add_chat(CLI::App& app, Arguments& arguments) {
   add_prefix_cache(chat, arguments.engine);
 }
 
+/// With one of these models and no `-m`, there is no chat model.
+void add_encoders(CLI::App& app, Arguments& arguments) {
+  EncoderArguments& encoders = arguments.encoders;
+  const std::string group = "Embedding and reranking";
+  const auto add_models = [&](const std::string& name, std::vector<std::string>& models, const std::string& help) {
+    app.add_option(name, models, help + "; may be repeated")
+        ->group(group)
+        ->type_name("MODEL")
+        ->allow_extra_args(false)
+        ->take_all();
+  };
+  add_models("--embedding-model", encoders.embedders, "An embedder to hold as well");
+  add_models("--reranking-model", encoders.rerankers, "A reranker to hold as well");
+  CLI::Option* embeds =
+      app.add_flag("--embedding,--embeddings", encoders.embeds, "-m is an embedder, whatever its name");
+  app.add_flag("--reranking,--rerank", encoders.reranks, "-m is a reranker, whatever its name")
+      ->group(group)
+      ->excludes(embeds->group(group));
+  app.add_option("--encoder-ctx", encoders.window, "Tokens in one of their inputs (default: at most 8192)")
+      ->group(group)
+      ->check(between(1, kMaxContext));
+}
+
 void add_serve(CLI::App& app, Arguments& arguments) {
   CLI::App& serve = add_command(app, arguments, "serve", run_serve, "Serve OpenAI's and Anthropic's APIs over HTTP",
                                 "-m model.gguf -c 131072 --parallel 4 --api-key KEY");
   add_model(serve, arguments);
   add_serve_options(serve, arguments);
+  add_encoders(serve, arguments);
   add_reply(serve, arguments.reply);
   add_engine(serve, arguments.engine, fmt::format("Tokens in one request (default: at most {})", kDefaultContext));
   add_drafts(serve, arguments.engine, arguments.engine.draft_window);
@@ -193,6 +219,36 @@ void add_generate(CLI::App& app, Arguments& arguments) {
   generate.add_flag("--ignore-eos", arguments.reply.ignore_stop_tokens, "Go on past stop tokens")->group("Sampling");
   add_engine(generate, arguments.engine, "Tokens of prompt and reply (default: as many as needed)");
   add_drafts(generate, arguments.engine, arguments.engine.draft_window);
+}
+
+/// What `embed` and `rerank` share.
+void add_retrieval(CLI::App& app, Arguments& arguments, const std::string& instruction_help) {
+  add_model(app, arguments);
+  app.add_option("file,-f,--file", arguments.retrieval.file, "A text a line, or JSON Lines (default: standard input)")
+      ->type_name("FILE");
+  app.add_option("--format", arguments.retrieval.format, "Of the file (default: by its name and first line)")
+      ->check(CLI::IsMember({"auto", "text", "jsonl"}));
+  add_text(app, "--instruction", arguments.retrieval.instruction, instruction_help);
+  app.add_flag("--truncate", arguments.retrieval.truncates, "Cut a text that is too long, and do not refuse it");
+  add_engine(app, arguments.engine, "The most tokens in one prompt (default: the model's)");
+}
+
+void add_embed(CLI::App& app, Arguments& arguments) {
+  CLI::App& embed = add_command(app, arguments, "embed", run_embed, "Turn each text of a file into a vector",
+                                "-m Qwen3-Embedding-0.6B-Q8_0.gguf passages.txt > vectors.jsonl");
+  add_retrieval(embed, arguments, "The texts are queries for this task");
+  embed.add_flag("--queries", arguments.retrieval.as_queries, "The texts are queries, by default for a web search");
+  embed.add_option("--dimensions", arguments.retrieval.dimensions, "The width of the vectors (default: the model's)")
+      ->check(between(1, kMaxContext));
+}
+
+void add_rerank(CLI::App& app, Arguments& arguments) {
+  CLI::App& rerank = add_command(app, arguments, "rerank", run_rerank, "Score each text of a file against a query",
+                                 "-q \"Why build terraces?\" --top-n 5 passages.txt");
+  add_text(rerank, "-q,--query", arguments.retrieval.query, "The query")->required();
+  add_retrieval(rerank, arguments, "The task (default: a web search)");
+  rerank.add_option("--top-n", arguments.retrieval.top, "Print the best n, best first (default: all, in order)")
+      ->check(between(1, std::numeric_limits<int>::max()));
 }
 
 void add_logits(CLI::App& app, Arguments& arguments) {
@@ -242,7 +298,8 @@ void add_plan(CLI::App& app, Arguments& arguments) {
   CLI::App& plan =
       add_command(app, arguments, "plan", run_plan, "Show where a model's memory would go, without loading",
                   "-m model.gguf --vram 12G -c 40960");
-  add_model(plan, arguments, "model,-m,--model")->required();
+  add_model(plan, arguments, "model,-m,--model");
+  add_encoders(plan, arguments);
   plan.add_option("--parallel", arguments.engine.parallel, "Requests at once (default: 1)");
   plan.add_flag("--json", arguments.json, "Print one JSON object");
   add_engine(plan, arguments.engine, fmt::format("Tokens in one request (default: at most {})", kDefaultContext));
@@ -323,6 +380,16 @@ std::filesystem::path cache_folder() {
   return {};
 }
 
+/// For a call without `-m`.
+std::string default_model(const Arguments& arguments) {
+  const EncoderArguments& encoders = arguments.encoders;
+  const bool has_encoders = !encoders.embedders.empty() || !encoders.rerankers.empty();
+  if (arguments.command == run_plan && !has_encoders) fail("model is required");
+  if (arguments.command == run_embed || encoders.embeds) return kDefaultEmbedder;
+  if (arguments.command == run_rerank || encoders.reranks) return kDefaultReranker;
+  return has_encoders ? "" : kDefaultModel;
+}
+
 /// What CLI11 does not check.
 void validate(const Arguments& arguments) {
   validate(arguments.engine);
@@ -330,6 +397,7 @@ void validate(const Arguments& arguments) {
   if (arguments.reply.max_tokens < 1 && arguments.reply.max_tokens != -1) {
     fail("-n is {}, but must be at least 1, or -1 for no limit", arguments.reply.max_tokens);
   }
+  if (arguments.retrieval.query == "") fail("the query is empty");
   const InputArguments& input = arguments.input;
   if (input.text || input.text_file || input.token_file) return;
   if (arguments.command == run_generate) fail("generate needs -p TEXT, -f FILE or --tokens FILE");
@@ -351,7 +419,6 @@ Sampling ReplyArguments::sampling(Sampling defaults) const {
 
 Arguments parse_arguments(std::span<const char* const> words) {
   Arguments arguments;
-  arguments.model = kDefaultModel;
   arguments.engine.history_folder = cache_folder();
   arguments.engine.warn = warn;
 
@@ -362,8 +429,8 @@ Arguments parse_arguments(std::span<const char* const> words) {
   app.set_version_flag("--version", "terrace " TERRACE_VERSION, "Print the version and exit");
   app.footer(kExamples);
   app.require_subcommand(1);
-  for (const auto add : {add_chat, add_serve, add_generate, add_logits, add_tokenize, add_perplexity, add_inspect,
-                         add_plan, add_bench, add_selftest, add_tune}) {
+  for (const auto add : {add_chat, add_serve, add_generate, add_embed, add_rerank, add_logits, add_tokenize,
+                         add_perplexity, add_inspect, add_plan, add_bench, add_selftest, add_tune}) {
     add(app, arguments);
   }
 
@@ -378,6 +445,9 @@ Arguments parse_arguments(std::span<const char* const> words) {
   } catch (const CLI::ParseError& error) {
     if (app.get_subcommands().empty()) fail("'{}' is not a command", words.front());
     fail("{}", error.what());
+  }
+  if (const CLI::Option* model = app.get_subcommands().front()->get_option_no_throw("--model"); model && !*model) {
+    arguments.model = default_model(arguments);
   }
   validate(arguments);
   return arguments;

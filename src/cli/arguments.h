@@ -29,6 +29,13 @@ struct ReplyArguments {
   Sampling sampling(Sampling defaults) const;
 };
 
+/// The embedders and rerankers of a server.
+struct EncoderArguments {
+  bool embeds = false, reranks = false;  ///< with the model of `-m`
+  std::vector<std::string> embedders, rerankers;
+  int window = 0;
+};
+
 /// A parsed command line. Each command reads the fields that it has options for.
 struct Arguments {
   void (*command)(const Arguments&) = nullptr;
@@ -38,6 +45,7 @@ struct Arguments {
   InputArguments input;
   ReplyArguments reply;
   ServeArguments serve;
+  EncoderArguments encoders;
   bool json = false;
 
   struct {
@@ -46,6 +54,12 @@ struct Arguments {
   struct {
     bool ids = false;
   } generate;
+  struct {
+    std::string file = "-", format = "auto";
+    std::optional<std::string> query, instruction;
+    bool as_queries = false, truncates = false;
+    int dimensions = 0, top = 0;
+  } retrieval;
   struct {
     std::string output;
     int step = 0;

@@ -6,6 +6,8 @@ struct Arguments;
 
 void run_chat(const Arguments& arguments);
 void run_generate(const Arguments& arguments);
+void run_embed(const Arguments& arguments);
+void run_rerank(const Arguments& arguments);
 void run_logits(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
 void run_perplexity(const Arguments& arguments);

@@ -110,7 +110,7 @@ void list_tensors(const TensorSet& tensors) {
 void describe(const std::filesystem::path& path, const TensorSet& tensors, const Arguments& arguments) {
   if (arguments.inspect.tensors) list_tensors(tensors);
   if (arguments.inspect.tensors || arguments.inspect.metadata) return;
-  describe_model(model::Checkpoint(path));
+  describe_model(model::Checkpoint(path, model::stated_purpose(path)));
   describe_text(path);
   describe_types(tensors);
 }

@@ -14,6 +14,48 @@
 #include "format/hub.h"
 
 namespace terrace::cli {
+namespace {
+
+/// Shows progress from a thread of its own. A model loads on the caller's, since a GPU's runtime ties its state to it.
+class LoadingTicker {
+ public:
+  explicit LoadingTicker(const model::Config& config)
+      : config_(config), thread_([this, ended = running_.get_future()] {
+          StatusLine status;
+          while (ended.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout) {
+            status.show(fmt::format("Loading {} layers of {}: {:.0f} s", config_.layers, config_.architecture,
+                                    loading_.seconds()));
+          }
+        }) {}
+  LoadingTicker(const LoadingTicker&) = delete;
+  LoadingTicker& operator=(const LoadingTicker&) = delete;
+  ~LoadingTicker() { stop(); }
+
+  void finish(const ops::Device& device, int context) {
+    stop();
+    if (is_terminal(stderr)) {
+      print_aside(fmt::format("Loaded {} on {} in {:.1f} s, with a context of {} tokens\n", config_.architecture,
+                              device.description(), loading_.seconds(), context));
+    }
+    if (context > config_.context) {
+      warn(fmt::format("the model is made for {} tokens; expect poor results past them", config_.context));
+    }
+  }
+
+ private:
+  void stop() {
+    if (!thread_.joinable()) return;
+    running_.set_value();
+    thread_.join();
+  }
+
+  const model::Config& config_;
+  Stopwatch loading_;
+  std::promise<void> running_;
+  std::thread thread_;
+};
+
+}  // namespace
 
 std::filesystem::path locate_model(const std::string& name) {
   if (!is_hub_name(name)) return name;
@@ -30,40 +72,36 @@ std::filesystem::path locate_model(const std::string& name) {
   });
 }
 
+std::string model_name(const std::string& model) {
+  if (is_hub_name(model)) return model.substr(model.find(':') + 1);
+  std::filesystem::path path = std::filesystem::absolute(model).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
+}
+
 TextAssets load_text_assets(const std::filesystem::path& model) {
   return std::filesystem::is_directory(model) ? read_text_assets(model) : read_text_assets(Gguf(model));
 }
 
 std::unique_ptr<Engine> load_engine(const model::Checkpoint& checkpoint, const EngineOptions& options) {
-  const model::Config& config = checkpoint.config();
   for (const std::string& reason : checkpoint.ignored_draft_heads()) warn(reason);
-  const Stopwatch loading;
   const EngineOptions checked = with_tuning(with_working_kernels(options));
-  std::unique_ptr<Engine> engine;
-  {
-    // The engine loads on this thread, since a GPU's runtime ties its state to the thread.
-    std::jthread ticker;
-    std::promise<void> running;  // destroyed first, which wakes the ticker
-    ticker = std::jthread([&, ended = running.get_future()] {
-      StatusLine status;
-      while (ended.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout) {
-        status.show(
-            fmt::format("Loading {} layers of {}: {:.0f} s", config.layers, config.architecture, loading.seconds()));
-      }
-    });
-    engine = std::make_unique<Engine>(checkpoint, checked);
-  }
-  if (is_terminal(stderr)) {
-    print_aside(fmt::format("Loaded {} on {} in {:.1f} s, with a context of {} tokens\n", config.architecture,
-                            engine->device().description(), loading.seconds(), engine->capacity().context));
-    if (checkpoint.weights().draft) {
-      print_aside(fmt::format("Drafting with {}\n", harmless_line(checkpoint.draft_path().string())));
-    }
-  }
-  if (engine->capacity().context > config.context) {
-    warn(fmt::format("the model is made for {} tokens; expect poor results past them", config.context));
+  LoadingTicker ticker(checkpoint.config());
+  auto engine = std::make_unique<Engine>(checkpoint, checked);
+  ticker.finish(engine->device(), engine->capacity().context);
+  if (is_terminal(stderr) && checkpoint.weights().draft) {
+    print_aside(fmt::format("Drafting with {}\n", harmless_line(checkpoint.draft_path().string())));
   }
   return engine;
+}
+
+std::unique_ptr<Encoder> load_encoder(const model::Checkpoint& checkpoint, const Tokenizer& tokenizer,
+                                      const EncoderPlan& plan, const EngineOptions& options) {
+  const EngineOptions checked = with_tuning(with_working_kernels(options));
+  LoadingTicker ticker(checkpoint.config());
+  auto encoder = std::make_unique<Encoder>(checkpoint, tokenizer, plan, checked);
+  ticker.finish(encoder->device(), encoder->window());
+  return encoder;
 }
 
 std::vector<int32_t> read_token_file(const std::filesystem::path& path) {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/lineup.h"
 #include "cli/loading.h"
 #include "cli/terminal.h"
 #include "engine/survey.h"
@@ -14,12 +15,22 @@ struct Report {
   ModelNeeds::Weights weights;
   int largest_context = 0;
   std::string draft_head;  ///< its path, if there is one
+  const Lineup& lineup;
 
   int64_t pool_tokens() const { return int64_t{plan.capacity.pages} * ops::kPageTokens; }
 };
 
 void print_json(const Report& report) {
   const auto& [capacity, chunk, vram, ram] = report.plan;
+  nlohmann::ordered_json encoders = nlohmann::ordered_json::array();
+  for (size_t i = 0; const Lineup::Member& member : report.lineup.encoders) {
+    const EncoderPlan& plan = report.lineup.plans.each[i++];
+    encoders.push_back({{"name", member.name},
+                        {"purpose", name_of(member.checkpoint->config().purpose)},
+                        {"context", plan.capacity.context},
+                        {"vram_bytes", plan.needs.vram_bytes},
+                        {"ram_bytes", plan.needs.ram_bytes}});
+  }
   const nlohmann::ordered_json json{{"device", report.device},
                                     {"context", capacity.context},
                                     {"largest_context", report.largest_context},
@@ -36,19 +47,30 @@ void print_json(const Report& report) {
                                     {"ram_bytes", ram.total()},
                                     {"ram_prefix_cache_bytes", ram.prefix_bytes},
                                     {"ram_limit_bytes", ram.limit_bytes},
-                                    {"ram_holds_weights", ram.holds_weights}};
-  print(json.dump() + "\n");
+                                    {"ram_holds_weights", ram.holds_weights},
+                                    {"encoders", encoders}};
+  print(json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
 void print_line(std::string_view name, int64_t bytes, std::string_view remark = {}) {
   print(fmt::format("{:28}{:>11}{}{}\n", name, format_bytes(bytes), remark.empty() ? "" : "  ", remark));
 }
 
-void print_vram(const MemoryPlan::Vram& vram, const ModelNeeds::Weights& weights) {
+void print_encoders(const Lineup& lineup, int64_t EngineOptions::Reserve::*bytes) {
+  for (size_t i = 0; const Lineup::Member& member : lineup.encoders) {
+    const EncoderPlan& plan = lineup.plans.each[i++];
+    print_line(fmt::format("  {}", name_of(member.checkpoint->config().purpose)), plan.needs.*bytes,
+               fmt::format("{}, for inputs of {} tokens", harmless_line(member.name), plan.capacity.context));
+  }
+}
+
+void print_vram(const MemoryPlan::Vram& vram, const ModelNeeds::Weights& weights, const Lineup& lineup) {
   print_line("GPU memory", vram.total(), "of " + format_bytes(vram.limit_bytes));
   print_line("  driver", vram.driver_bytes);
+  print_encoders(lineup, &EngineOptions::Reserve::vram_bytes);
+  if (!lineup.chat) return;
   print_line("  dense weights", weights.dense_bytes);
-  print_line("  context and buffers", vram.fixed_bytes - weights.dense_bytes);
+  print_line("  context and buffers", vram.fixed_bytes - weights.dense_bytes - lineup.plans.reserve().vram_bytes);
   if (vram.cached) {
     print_line("  expert cache", vram.expert_bytes,
                fmt::format("{}% of the experts; all are resident from {}",
@@ -61,31 +83,54 @@ void print_vram(const MemoryPlan::Vram& vram, const ModelNeeds::Weights& weights
 void print_table(const Report& report) {
   const auto& [capacity, chunk, vram, ram] = report.plan;
   print(fmt::format("device   {}\n", report.device));
-  print(fmt::format("context  {} x {} tokens; the largest that fits is {}\n", capacity.sequences, capacity.context,
-                    report.largest_context));
+  const Lineup& lineup = report.lineup;
+  if (lineup.chat) {
+    print(fmt::format("context  {} x {} tokens; the largest that fits is {}\n", capacity.sequences, capacity.context,
+                      report.largest_context));
+  }
   if (capacity.sequences > 1) print(fmt::format("pool     {} tokens for all requests\n", report.pool_tokens()));
   if (!report.draft_head.empty()) print(fmt::format("drafts   {}\n", harmless_line(report.draft_head)));
   print(fmt::format("prefill  {} tokens a step\n\n", chunk));
-  if (vram.total() > 0) print_vram(vram, report.weights);
+  if (vram.total() > 0) print_vram(vram, report.weights, lineup);
   print_line("RAM", ram.total(), "of " + format_bytes(ram.limit_bytes));
-  print_line(vram.total() > 0 ? "  program and buffers" : "  program, context, buffers", ram.working_bytes);
+  print_encoders(lineup, &EngineOptions::Reserve::ram_bytes);
+  if (!lineup.chat) return print_line("  program", ram.total() - lineup.plans.reserve().ram_bytes);
+  print_line(vram.total() > 0 ? "  program and buffers" : "  program, context, buffers",
+             ram.working_bytes - lineup.plans.reserve().ram_bytes);
   print_line("  prefix cache", ram.prefix_bytes, "at most");
   print_line("  weights", ram.weight_bytes,
              ram.holds_weights ? "" : "too many to keep, so steps will wait for the disk");
 }
 
-}  // namespace
+Report report_on_encoders(const Lineup& lineup) {
+  const EncoderPlan& first = lineup.plans.each.front();
+  MemoryPlan plan = lineup.plans.whole;
+  plan.capacity.context = first.capacity.context;
+  plan.chunk = first.chunk;
+  return {first.device, plan, {}, plan.capacity.context, "", lineup};
+}
 
-void run_plan(const Arguments& arguments) {
-  EngineOptions options = arguments.engine;
+Report report_on_chat(const std::filesystem::path& path, const Lineup& lineup) {
+  EngineOptions options = lineup.chat_options;
   options.prefix_cache = true;
-  const model::Checkpoint checkpoint(locate_model(arguments.model), draft_head_of(options));
+  const model::Checkpoint checkpoint(path, draft_head_of(options));
   for (const std::string& reason : checkpoint.ignored_draft_heads()) warn(reason);
   const auto [device, inputs] = survey(checkpoint, options);
   const MemoryPlan plan = make_plan(inputs);
   const int most = std::min(checkpoint.config().context, kMaxContext);
-  const Report report{device, plan, inputs.model.weights,
-                      std::max(plan.capacity.context, largest_context(inputs, most)), checkpoint.draft_path()};
+  return {device,
+          plan,
+          inputs.model.weights,
+          std::max(plan.capacity.context, largest_context(inputs, most)),
+          checkpoint.draft_path(),
+          lineup};
+}
+
+}  // namespace
+
+void run_plan(const Arguments& arguments) {
+  const Lineup lineup = plan_lineup(arguments);
+  const Report report = lineup.chat ? report_on_chat(*lineup.chat, lineup) : report_on_encoders(lineup);
   arguments.json ? print_json(report) : print_table(report);
 }
 

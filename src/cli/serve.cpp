@@ -1,21 +1,14 @@
 #include "cli/serve.h"
 
 #include "base/file.h"
+#include "cli/lineup.h"
 #include "cli/loading.h"
 #include "cli/reply.h"
 #include "cli/terminal.h"
-#include "format/hub.h"
 #include "server/server.h"
 
 namespace terrace::cli {
 namespace {
-
-std::string model_name(const std::string& model) {
-  if (is_hub_name(model)) return model.substr(model.find(':') + 1);
-  std::filesystem::path path = std::filesystem::absolute(model).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
-  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
-}
 
 server::ModelOptions model_options(const Arguments& arguments, const SamplingDefaults& sampling) {
   const auto& chat = arguments.chat;
@@ -31,6 +24,32 @@ server::ModelOptions model_options(const Arguments& arguments, const SamplingDef
   return options;
 }
 
+/// The chat model of a server. Its template is checked before its weights load.
+class ServedChat {
+ public:
+  ServedChat(const std::filesystem::path& path, const Arguments& arguments, EngineOptions options)
+      : checkpoint_(path, draft_head_of(options)),
+        text_(load_text_assets(path)),
+        model_(text_, model_options(arguments, text_.sampling)) {
+    if (!model_.chat_fault().empty()) warn("chats will be refused: " + model_.chat_fault());
+    options.prefix_cache = true;
+    engine_ = load_engine(checkpoint_, options);
+  }
+
+  server::Models offer() {
+    return {&service_.emplace(server::Service{model_, checkpoint_.config().vocabulary, engine_->capacity().context}),
+            &generator_.emplace(*engine_)};
+  }
+
+ private:
+  model::Checkpoint checkpoint_;
+  TextAssets text_;
+  server::ServedModel model_;
+  std::unique_ptr<Engine> engine_;
+  std::optional<server::Service> service_;
+  std::optional<server::EngineGenerator> generator_;
+};
+
 }  // namespace
 
 void run_serve(const Arguments& arguments) {
@@ -39,18 +58,22 @@ void run_serve(const Arguments& arguments) {
   if (!http.is_loopback() && arguments.serve.access.keys.empty()) {
     warn("anyone who can reach " + http.url() + " can use the model; set --api-key");
   }
-  const std::filesystem::path path = locate_model(arguments.model);
-  const model::Checkpoint checkpoint(path, draft_head_of(arguments.engine));
-  const TextAssets text = load_text_assets(path);
-  const server::ServedModel model(text, model_options(arguments, text.sampling));
-  if (!model.chat_fault().empty()) warn("chats will be refused: " + model.chat_fault());
+  const Lineup lineup = plan_lineup(arguments);
+  std::vector<Tokenizer> tokenizers;
+  for (const Lineup::Member& member : lineup.encoders) tokenizers.push_back(load_text_assets(member.path).tokenizer);
 
-  EngineOptions options = arguments.engine;
-  options.prefix_cache = true;
-  const std::unique_ptr<Engine> engine = load_engine(checkpoint, options);
-  server::EngineGenerator generator(*engine);
-  server::serve(http, {model, checkpoint.config().vocabulary, engine->capacity().context}, generator,
-                {.access = arguments.serve.access, .places = options.parallel + arguments.serve.queue, .log = warn});
+  // The chat model plans and loads first, while the memory that it leaves to the encoders is still free.
+  std::optional<ServedChat> chat;
+  server::Models models;
+  if (lineup.chat) models = chat.emplace(*lineup.chat, arguments, lineup.chat_options).offer();
+  std::vector<std::unique_ptr<Encoder>> encoders;
+  for (size_t i = 0; i < lineup.encoders.size(); ++i) {
+    const Lineup::Member& member = lineup.encoders[i];
+    encoders.push_back(load_encoder(*member.checkpoint, tokenizers[i], lineup.plans.each[i], arguments.engine));
+    models.encoders.push_back({member.name, member.checkpoint->config(), tokenizers[i], *encoders.back()});
+  }
+  const int places = arguments.engine.parallel + arguments.serve.queue;
+  server::serve(http, models, {.access = arguments.serve.access, .places = places, .log = warn});
 }
 
 }  // namespace terrace::cli

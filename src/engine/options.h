@@ -50,6 +50,10 @@ struct EngineOptions {
   bool prefix_cache = false;
 
   Budgets budgets;
+  /// What other models of this process will take once this one has loaded. The plan leaves them that.
+  struct Reserve {
+    int64_t vram_bytes = 0, ram_bytes = 0;
+  } reserve;
   std::optional<double> link_share;      ///< of the experts that a GPU's cache misses, those that cross the link
   std::filesystem::path history_folder;  ///< where an expert cache keeps what it learned; empty for nowhere
   std::shared_ptr<gpu::Tuning> tuning;   ///< the launches that `terrace tune` chose, for this engine alone; or null

@@ -36,23 +36,34 @@ int64_t device_ram(const model::Config& config, const model::Footprint& sizes, c
 
 }  // namespace
 
+Machine survey_machine(const std::string& device, int64_t held_model_bytes) {
+  Machine machine{.card = {}, .ram_bytes = available_ram(), .held_model_bytes = held_model_bytes};
+  if (is_gpu(device)) {
+    const gpu::CardMemory memory = gpu::memory_of(device);
+    machine.card = {memory.free_bytes, memory.total_bytes};
+  }
+  return machine;
+}
+
 Survey survey(const model::Checkpoint& checkpoint, const EngineOptions& options) {
   validate(options);
   std::string device = resolve_device(options.device);
   const bool on_gpu = is_gpu(device);
-  Machine machine{.card = {}, .ram_bytes = available_ram(), .held_model_bytes = checkpoint.bytes_held_in_ram()};
-  if (on_gpu) {
-    const gpu::CardMemory memory = gpu::memory_of(device);
-    machine.card = {memory.free_bytes, memory.total_bytes};
-  }
+  const Machine machine = survey_machine(device, checkpoint.bytes_held_in_ram());
 
   const model::Footprint sizes = model::footprint(checkpoint.weights());
   ModelNeeds needs{
       .weights = {sizes.dense, sizes.experts, checkpoint.weights().embeddings.bytes(), sizes.largest_layer},
-      .on_card = [&checkpoint](const ops::Capacity& capacity) { return count_on_card(checkpoint, capacity); },
+      .on_card =
+          [&checkpoint, reserve = options.reserve](const ops::Capacity& capacity) {
+            ops::MemoryNeeds counted = count_on_card(checkpoint, capacity);
+            counted.fixed_bytes += reserve.vram_bytes;
+            return counted;
+          },
       .working_ram =
-          [&checkpoint, sizes, on_gpu](const ops::Capacity& capacity) {
-            return step_ram(checkpoint, capacity) + (on_gpu ? 0 : device_ram(checkpoint.config(), sizes, capacity));
+          [&checkpoint, sizes, on_gpu, reserve = options.reserve](const ops::Capacity& capacity) {
+            return reserve.ram_bytes + step_ram(checkpoint, capacity) +
+                   (on_gpu ? 0 : device_ram(checkpoint.config(), sizes, capacity));
           }};
   return {std::move(device),
           {workload_of(options, checkpoint.config().context, on_gpu), options.budgets, machine, std::move(needs)}};

@@ -14,6 +14,9 @@ struct Survey {
   PlanInputs inputs;
 };
 
+/// `device` is resolved. A GPU's driver starts.
+Machine survey_machine(const std::string& device, int64_t held_model_bytes);
+
 /// Starts a GPU's driver, but reads no weights. `checkpoint` must outlive the result.
 Survey survey(const model::Checkpoint& checkpoint, const EngineOptions& options);
 

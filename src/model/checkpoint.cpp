@@ -26,9 +26,19 @@ int longest_context(const Source& source) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& path, const DraftHeadChoice& draft_head) {
+  open(path, Purpose::chat);
+  if (draft_head.where == DraftHeadChoice::Where::file) load_draft_head(draft_head.file, false, draft_head);
+  if (draft_head.where == DraftHeadChoice::Where::search) search_for_draft_head(path, draft_head);
+}
+
+Checkpoint::Checkpoint(const std::filesystem::path& path, Purpose purpose) { open(path, purpose); }
+
+void Checkpoint::open(const std::filesystem::path& path, Purpose purpose) {
   std::error_code reported_on_opening;
   source_ = std::filesystem::is_directory(path, reported_on_opening) ? open_safetensors(path) : open_gguf(path);
   if (!source_->has_trunk()) fail("{} holds only a draft head, not a model", path.string());
+  if (purpose != Purpose::chat) require_encoder(*source_, path, purpose);
+  source_->set_purpose(purpose);
   weights_ = source_->architecture().assemble(*source_);
   source_->require_all_used();
 
@@ -40,10 +50,8 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const DraftHeadChoice&
       .width = weights_.embeddings.columns,
       .streams = hyper ? hyper->streams : 1,
       .layers = static_cast<int>(weights_.layers.size()),
+      .purpose = purpose,
   };
-
-  if (draft_head.where == DraftHeadChoice::Where::file) load_draft_head(draft_head.file, false, draft_head);
-  if (draft_head.where == DraftHeadChoice::Where::search) search_for_draft_head(path, draft_head);
 }
 
 void Checkpoint::load_draft_head(const std::filesystem::path& path, bool own_files, const DraftHeadChoice& choice) try {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/draft_choice.h"
+#include "model/purpose.h"
 #include "model/weights.h"
 
 namespace terrace {
@@ -23,6 +24,7 @@ struct Config {
   int width = 0;
   int streams = 1;
   int layers = 0;
+  Purpose purpose = Purpose::chat;
 };
 
 /// A model's files, opened and checked. Only headers and small vectors are read.
@@ -30,6 +32,8 @@ class Checkpoint {
  public:
   /// Opens a GGUF file, by any of its shards, or a folder of safetensors.
   explicit Checkpoint(const std::filesystem::path& path, const DraftHeadChoice& draft_head = {});
+  /// Fails if the files say that they are made for another purpose.
+  Checkpoint(const std::filesystem::path& path, Purpose purpose);
   ~Checkpoint();
 
   const Config& config() const { return config_; }
@@ -49,6 +53,7 @@ class Checkpoint {
   int64_t bytes_held_in_ram() const;
 
  private:
+  void open(const std::filesystem::path& path, Purpose purpose);
   /// From the GGUF at `path`, or from the model's own files. A failure leaves everything as it was.
   void load_draft_head(const std::filesystem::path& path, bool own_files, const DraftHeadChoice& choice);
   void search_for_draft_head(const std::filesystem::path& model, const DraftHeadChoice& choice);

@@ -60,8 +60,14 @@ MatrixView embeddings(const Scope& global) {
 }
 
 MatrixView head(const Scope& global, const MatrixView& embeddings) {
-  if (!global.contains("output") && global.source().may_tie_head()) return embeddings;
-  return global.matrix("output", embeddings.columns, embeddings.rows);
+  const Source& source = global.source();
+  const bool classifies = source.purpose() == Purpose::reranking && global.contains("cls.output");
+  MatrixView rows = embeddings;
+  if (global.contains("output") || (!source.may_tie_head() && source.purpose() != Purpose::embedding && !classifies)) {
+    rows = global.matrix("output", embeddings.columns, embeddings.rows);
+  }
+  if (classifies) return global.matrix("cls.output", embeddings.columns, source.gguf() ? 2 : 1);
+  return source.purpose() == Purpose::embedding ? rows.slice(0, 0) : rows;
 }
 
 ops::NormWeights norm_read(const Scope& scope, std::string_view name) {

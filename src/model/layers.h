@@ -17,6 +17,7 @@ std::vector<Scope> trunk_layers(Source& source);
 bool is_recurrent(const Scope& layer);
 
 MatrixView embeddings(const Scope& global);
+/// See `Weights::head`.
 MatrixView head(const Scope& global, const MatrixView& embeddings);
 
 ops::NormWeights norm_read(const Scope& scope, std::string_view name);

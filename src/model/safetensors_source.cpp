@@ -201,6 +201,7 @@ class SafetensorsSource final : public Source {
 
   std::string tensor_name(int layer, std::string_view name) const override {
     if (name == "output") return "lm_head.weight";
+    if (name == "cls.output") return "score.weight";
     if (name.starts_with("nextn.")) return std::string(safetensors_draft_name(name));
     const std::string_view translated = safetensors_name(name);
     if (translated.empty()) return {};

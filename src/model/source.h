@@ -14,6 +14,7 @@
 
 #include "format/tensor.h"
 #include "model/ngram_table.h"
+#include "model/purpose.h"
 #include "ops/weights.h"
 
 namespace terrace {
@@ -39,6 +40,10 @@ class Source {
   virtual ~Source() = default;
 
   virtual const Architecture& architecture() const = 0;
+
+  /// What the model is being assembled for.
+  Purpose purpose() const { return purpose_; }
+  void set_purpose(Purpose purpose) { purpose_ = purpose; }
 
   /// Null for safetensors. A GGUF's converter has reordered some heads and folded some constants into the weights.
   virtual const Gguf* gguf() const = 0;
@@ -96,6 +101,7 @@ class Source {
   virtual bool is_in_draft_layer(std::string_view stored_name) const = 0;
 
  private:
+  Purpose purpose_ = Purpose::chat;
   std::unordered_set<const Tensor*> used_;
 };
 

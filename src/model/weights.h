@@ -41,6 +41,8 @@ struct Weights {
   std::optional<NgramTable> ngram_table;
   std::vector<LayerWeights> layers;
   ReadWeights head_read;
+  /// A row for each token. An embedder's has no rows. A reranker's may be a classifier instead: two rows for yes and
+  /// no, or one for their difference.
   MatrixView head;
   std::optional<DraftWeights> draft;
 };

@@ -133,6 +133,10 @@ class Device {
   /// Reserves working memory. No step allocates after this.
   virtual void finish_loading() {}
 
+  /// After `finish_loading`: room for a step's `embeddings` that spares the device a copy, or null. It may be written
+  /// once the last step's results have been read.
+  virtual std::byte* inbox() { return nullptr; }
+
   /// Runs a step, whose results can then be read. Which operations `operations` applies, and to which rows, depends
   /// only on `draft` and the numbers of rows and outputs, so a device may record it once and replay it.
   virtual void run(const Step& /*step*/, const std::function<void()>& operations) { operations(); }

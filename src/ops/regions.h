@@ -53,6 +53,7 @@ class Regions {
 /// All that a device's operations keep of a sequence between steps.
 struct Kept {
   Regions slots, pages;
+  uint16_t *scratch_keys = nullptr, *scratch_values = nullptr;  ///< see `Capacity::scratch_pages`
 };
 
 }  // namespace terrace::ops

@@ -22,6 +22,13 @@ struct Capacity {
   int pages = 0;      ///< cache pages, shared by all sequences
   int rows = 0;       ///< rows in a step; at least `kMaxWindow`
   int outputs = 0;    ///< rows of a step that get logits; at least `kMaxWindow`
+
+  /// For an encoder, whose sequences end with their step, and which has no decode steps and no indexers. If there are
+  /// any, runs name these pages, and all attention layers use them in turn. Each layer's own `pages` are numbered after
+  /// them, and only copies reach those.
+  int scratch_pages = 0;
+
+  bool encodes() const { return scratch_pages > 0; }
 };
 
 /// The two arithmetics of a device. Within one, a row's result never depends on the step's other rows, nor on how its
@@ -46,6 +53,11 @@ struct HiddenSource {
   int32_t keep = kNone;  ///< the row that then becomes the slot's kept h. Only a run's first row may name one
 };
 
+/// Copies the keys and values of `count` tokens, from place `first` on, to the same places of another page.
+struct PageCopy {
+  int32_t from, to, first, count;
+};
+
 /// One pass through the model. Its rows are the runs' tokens, in order; each run has its own slot.
 struct Step {
   Path path = Path::decode;
@@ -57,6 +69,11 @@ struct Step {
   /// A pass through the draft head, and not the trunk. Only its outputs go further than attention.
   bool draft = false;
   std::vector<HiddenSource> sources = {};  ///< for each row of a draft step
+
+  /// For an encoder. Once an attention has cached the step's rows it makes the `shares`, then the `keeps`, and then
+  /// attends. So a run may start after tokens that another run of the step brings. Within one list, no place is both
+  /// read and written.
+  std::vector<PageCopy> shares = {}, keeps = {};
 
   int rows() const { return embeddings.rows; }
   /// The rows that reach feed-forward blocks.

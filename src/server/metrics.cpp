@@ -16,7 +16,7 @@ void Metrics::count_first_token(double seconds) {
   first_token_seconds_ += seconds;
 }
 
-std::string Metrics::text(const EngineStatistics& engine, int requests_in_hand) const {
+std::string Metrics::text(const EngineStatistics& engine, const Encoders& encoders, int requests_in_hand) const {
   std::string text;
   const auto describe = [&](std::string_view name, std::string_view type, std::string_view help) {
     text += fmt::format("# HELP terrace_{0} {1}\n# TYPE terrace_{0} {2}\n", name, help, type);
@@ -41,6 +41,19 @@ std::string Metrics::text(const EngineStatistics& engine, int requests_in_hand) 
   add("pauses_total", engine.pauses, "Replies paused for want of pages.");
   add("prompt_seconds_total", engine.prompt_seconds, "Time in prompt steps.");
   add("decode_seconds_total", engine.decode_seconds, "Time in decode steps.");
+
+  const auto add_by_purpose = [&]<class T>(std::string_view name, T EncoderStatistics::*count, std::string_view help) {
+    std::map<model::Purpose, T> totals;
+    for (const auto& [purpose, statistics] : encoders) totals[purpose] += statistics.*count;
+    if (!totals.empty()) describe(name, "counter", help);
+    for (const auto& [purpose, total] : totals)
+      sample(fmt::format(R"({}{{purpose="{}"}})", name, name_of(purpose)), total);
+  };
+  add_by_purpose("encoder_inputs_total", &EncoderStatistics::inputs, "Inputs embedded or scored.");
+  add_by_purpose("encoder_tokens_total", &EncoderStatistics::tokens, "Tokens that encoders read.");
+  add_by_purpose("encoder_shared_tokens_total", &EncoderStatistics::shared_tokens, "Tokens taken from another input.");
+  add_by_purpose("encoder_steps_total", &EncoderStatistics::steps, "Steps of encoders.");
+  add_by_purpose("encoder_seconds_total", &EncoderStatistics::seconds, "Time in steps of encoders.");
 
   const std::lock_guard lock(mutex_);
   describe("requests_total", "counter", "Requests that have ended; 499 is a disconnect.");

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/encoder.h"
 #include "engine/engine.h"
 
 namespace terrace::server {
@@ -19,8 +20,10 @@ class Metrics {
   void count_request(std::string_view route, int status);
   void count_first_token(double seconds);
 
+  using Encoders = std::multimap<model::Purpose, EncoderStatistics>;
+
   /// In Prometheus's text format.
-  std::string text(const EngineStatistics& engine, int requests_in_hand) const;
+  std::string text(const EngineStatistics& engine, const Encoders& encoders, int requests_in_hand) const;
 
  private:
   static constexpr std::array kBuckets = {0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0};

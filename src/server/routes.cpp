@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "engine/engine.h"
@@ -49,7 +48,11 @@ std::string tokenize(const Service& service, const Field& body) {
 }
 
 std::string detokenize(const Service& service, const Field& body) {
+  constexpr int kAlwaysTaken = 1 << 18;
   const std::vector<int32_t> tokens = read_tokens(body["tokens"]);
+  if (const int most = std::max(kAlwaysTaken, service.context); std::ssize(tokens) > most) {
+    body["tokens"].refuse(fmt::format("has {} ids, but may have at most {}", tokens.size(), most));
+  }
   check_ids(tokens, service.vocabulary);
   std::string text;
   for (const int32_t token : tokens) text += service.model.tokenizer().spelling(token);
@@ -66,40 +69,17 @@ constexpr std::array kRoutes = {
     Route{.path = "/apply-template", .answer = apply_template},
     Route{.path = "/tokenize", .answer = tokenize},
     Route{.path = "/detokenize", .answer = detokenize},
+    Route{.path = "/v1/embeddings", .purpose = model::Purpose::embedding, .encode = read_embeddings},
+    Route{.path = "/v1/rerank", .purpose = model::Purpose::reranking, .encode = read_reranking},
+    Route{.path = "/v2/rerank", .purpose = model::Purpose::reranking, .encode = read_reranking},
+    Route{.path = "/rerank", .purpose = model::Purpose::reranking, .encode = read_reranking},
 };
-
-Json model_entry(const Service& service, std::time_t created) {
-  std::tm time{};
-  std::array<char, 32> date{};
-  std::strftime(date.data(), date.size(), "%FT%TZ", gmtime_r(&created, &time));
-  const std::string& name = service.model.name();
-  return {{"id", name},
-          {"object", "model"},
-          {"created", created},
-          {"owned_by", "terrace"},
-          {"max_model_len", service.context},
-          {"type", "model"},
-          {"display_name", name},
-          {"created_at", date.data()},
-          {"lifecycle", "active"},
-          {"max_input_tokens", service.context}};
-}
 
 }  // namespace
 
 const Route* find_route(std::string_view path) {
   const auto* found = std::ranges::find(kRoutes, path, &Route::path);
   return found == kRoutes.end() ? nullptr : found;
-}
-
-std::string describe_model(const Service& service, int64_t created) { return to_text(model_entry(service, created)); }
-
-std::string list_models(const Service& service, int64_t created) {
-  return to_text({{"object", "list"},
-                  {"data", Json::array({model_entry(service, created)})},
-                  {"has_more", false},
-                  {"first_id", service.model.name()},
-                  {"last_id", service.model.name()}});
 }
 
 }  // namespace terrace::server

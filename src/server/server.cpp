@@ -1,9 +1,11 @@
 #include "server/server.h"
 
 #include <charconv>
-#include <ctime>
+#include <deque>
 
+#include "server/catalogue.h"
 #include "server/dialects/dialects.h"
+#include "server/encoder_desk.h"
 #include "server/generation.h"
 
 namespace terrace::server {
@@ -40,17 +42,41 @@ std::string percent_decoded(std::string_view text) {
   return result;
 }
 
+/// Stands in for the chat model of a server that has none, and to which no request gets through.
+class NoGenerator final : public Generator {
+ public:
+  RequestId submit(Request /*request*/) override { fail("there is no chat model"); }
+  void cancel(RequestId /*request*/) override {}
+  bool idle() const override { return true; }
+  const StepResult& step() override { fail("there is no chat model"); }
+  bool use_idle_time() override { return false; }
+  EngineStatistics statistics() const override { return {}; }
+};
+
+Catalogue catalogue_of(const Models& models) {
+  std::vector<Catalogue::Entry> entries;
+  if (models.chat != nullptr)
+    entries.push_back({models.chat->model.name(), model::Purpose::chat, models.chat->context});
+  for (const ServedEncoder& model : models.encoders)
+    entries.push_back({model.name, model.config.purpose, model.window});
+  return Catalogue(std::move(entries));
+}
+
 /// Leads each request from the I/O thread to a worker, which reads it and hands it to the engine's thread.
 class Dispatcher final : public HttpHandler {
  public:
-  Dispatcher(const Service& service, Generator& generator, const ServerOptions& options)
-      : service_(service), options_(options), runner_(generator) {
+  Dispatcher(const Models& models, const ServerOptions& options)
+      : chat_(models.chat),
+        catalogue_(catalogue_of(models)),
+        options_(options),
+        runner_(chat_ != nullptr ? *models.generator : no_generator_) {
     ledger_.log = options.log;
+    for (const ServedEncoder& model : models.encoders) runner_.add(desks_.emplace_back(model, runner_, workers_));
   }
 
   void run(HttpServer& http) {
     http.start(*this, [this] { runner_.stop(); });
-    options_.log(fmt::format("serving {} at {}", service_.model.name(), http.url()));
+    options_.log(fmt::format("serving {} at {}", catalogue_.names(), http.url()));
     runner_.run();
     // A request passes through the pools in this order. The later waits are for what arrives while HTTP stops.
     workers_.wait();
@@ -113,25 +139,32 @@ class Dispatcher final : public HttpHandler {
   }
 
   std::string page(std::string_view path) const {
+    Metrics::Encoders encoders;
+    bool failed = runner_.statistics().device_failed;
+    for (const EncoderDesk& desk : desks_) {
+      failed = encoders.emplace(desk.model().config.purpose, desk.statistics())->second.device_failed || failed;
+    }
     if (path == kHealth) {
-      if (runner_.statistics().device_failed) throw ApiError(503, "the device failed in its last step");
+      if (failed) throw ApiError(503, "the device failed in its last step");
       return R"({"status":"ok"})";
     }
-    if (path == kMetrics) return ledger_.metrics.text(runner_.statistics(), ledger_.in_hand);
-    if (path == kModels) return list_models(service_, started_);
-    if (percent_decoded(path.substr(kModelPrefix.size())) != service_.model.name()) {
-      throw ApiError(404, fmt::format("the only model is {}", service_.model.name()), "model", "model_not_found");
-    }
-    return describe_model(service_, started_);
+    if (path == kMetrics) return ledger_.metrics.text(runner_.statistics(), encoders, ledger_.in_hand);
+    if (path == kModels) return catalogue_.list();
+    return catalogue_.describe(percent_decoded(path.substr(kModelPrefix.size())));
   }
 
   void work(const Route& route, std::string body, const std::shared_ptr<Call>& call,
             const std::shared_ptr<Exchange>& exchange) try {
     const Field request = Field::parse(std::move(body));
-    if (route.answer != nullptr) return call->respond(*exchange, route.answer(service_, request));
-    Job job = route.read(service_, request);
-    PreparedJob prepared = service_.model.prepare(job, service_.vocabulary, service_.context);
-    generate({runner_, streamer_, workers_}, service_.model, std::move(job), std::move(prepared), call, exchange);
+    const size_t chosen = catalogue_.choose(route.purpose, request["model"]);
+    if (route.encode != nullptr) {
+      EncoderDesk& desk = desks_[chosen - (chat_ != nullptr ? 1 : 0)];
+      return desk.submit(route.encode(desk.model(), request), call, exchange);
+    }
+    if (route.answer != nullptr) return call->respond(*exchange, route.answer(*chat_, request));
+    Job job = route.read(*chat_, request);
+    PreparedJob prepared = chat_->model.prepare(job, chat_->vocabulary, chat_->context);
+    generate({runner_, streamer_, workers_}, chat_->model, std::move(job), std::move(prepared), call, exchange);
   } catch (const ApiError& error) {
     call->refuse(*exchange, error);
   } catch (const Error& error) {
@@ -140,18 +173,24 @@ class Dispatcher final : public HttpHandler {
     call->refuse(*exchange, {500, error.what()});
   }
 
-  const Service& service_;
+  const Service* chat_;
+  Catalogue catalogue_;
   const ServerOptions& options_;
-  int64_t started_ = std::time(nullptr);
   Ledger ledger_;
+  NoGenerator no_generator_;
   Runner runner_;
+  std::deque<EncoderDesk> desks_;
   WorkQueue streamer_{1}, workers_{kWorkers};
 };
 
 }  // namespace
 
+void serve(HttpServer& http, const Models& models, const ServerOptions& options) {
+  Dispatcher(models, options).run(http);
+}
+
 void serve(HttpServer& http, const Service& service, Generator& generator, const ServerOptions& options) {
-  Dispatcher(service, generator, options).run(http);
+  serve(http, {&service, &generator}, options);
 }
 
 }  // namespace terrace::server

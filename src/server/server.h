@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "server/access.h"
 #include "server/generator.h"
@@ -17,7 +18,16 @@ struct ServerOptions {
   std::function<void(std::string_view)> log;
 };
 
-/// Serves until SIGINT or SIGTERM. `generator` is used on the calling thread alone.
+/// What a server offers: at least one model.
+struct Models {
+  const Service* chat = nullptr;
+  Generator* generator = nullptr;  ///< with `chat`
+  std::vector<ServedEncoder> encoders = {};
+};
+
+/// Serves until SIGINT or SIGTERM. The generator and the encoders are used on the calling thread alone.
+void serve(HttpServer& http, const Models& models, const ServerOptions& options);
+/// The same for a chat model alone.
 void serve(HttpServer& http, const Service& service, Generator& generator, const ServerOptions& options);
 
 }  // namespace terrace::server

@@ -76,7 +76,7 @@ class Server:
         self.log = []
         for line in self.process.stderr:
             self.log.append(line)
-            if started := re.search(r"serving \S+ at http://\S+:(\d+)$", line):
+            if started := re.search(r"serving .+ at http://\S+:(\d+)$", line):
                 break
         assert self.log and started, self.log
         self.port = int(started[1])

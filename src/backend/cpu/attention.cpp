@@ -26,6 +26,8 @@ class Attention final : public ops::Block, Operation {
   void apply(const ops::Step& step, const ops::Rows& x, const ops::Rows& y) override {
     const int rows = step.rows(), kv_heads = weights_.kv_heads;
     fill_cache(step, x, true);
+    for (const ops::PageCopy& share : step.shares) copy(share);
+    for (const ops::PageCopy& keep : step.keeps) copy(keep);
     if (indexer_) indexer_->select(places_);
     // Later tokens see more keys, so they start first.
     context_.for_each(std::ssize(batches_) * kv_heads * parts_, [&](int task, int thread) {
@@ -96,6 +98,26 @@ class Attention final : public ops::Block, Operation {
     const int place = position + weights_.lead;
     const int64_t page = run.pages[place / ops::kPageTokens];
     return ((page * weights_.kv_heads + kv_head) * ops::kPageTokens + place % ops::kPageTokens) * padded_;
+  }
+
+  /// The pages that runs name.
+  uint16_t* working_pages(uint16_t* own, uint16_t*& scratch) const {
+    if (!context_.capacity.encodes()) return own;
+    if (scratch == nullptr) scratch = context_.arena.allocate<uint16_t>(context_.capacity.scratch_pages * page_size_);
+    return scratch;
+  }
+
+  void copy(const ops::PageCopy& copy) const {
+    const int first_own = context_.capacity.scratch_pages;
+    for (const auto& arrays : {std::pair(keys_, own_keys_), std::pair(values_, own_values_)}) {
+      const auto start = [&](int page) {
+        return page < first_own ? arrays.first + page * page_size_ : arrays.second + (page - first_own) * page_size_;
+      };
+      for (int64_t head = 0; head < weights_.kv_heads; ++head) {
+        const int64_t at = (head * ops::kPageTokens + copy.first) * padded_;
+        std::copy_n(start(copy.from) + at, copy.count * padded_, start(copy.to) + at);
+      }
+    }
   }
 
   /// Sets a row's first `queries` queries, and caches its keys and values.
@@ -191,15 +213,18 @@ class Attention final : public ops::Block, Operation {
   std::optional<Indexer> indexer_;
 
   int64_t page_size_ = int64_t{weights_.kv_heads} * ops::kPageTokens * padded_;
-  uint16_t* keys_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
-  uint16_t* values_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
+  uint16_t* own_keys_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
+  uint16_t* own_values_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
+  uint16_t* keys_ = working_pages(own_keys_, context_.kept.scratch_keys);
+  uint16_t* values_ = working_pages(own_values_, context_.kept.scratch_values);
 
   std::vector<Place> places_;
   std::vector<Batch> batches_;
   int parts_ = 1;
 
   int64_t rows_ = context_.capacity.rows;
-  int64_t decode_rows_ = std::min(rows_, int64_t{context_.capacity.sequences} * ops::kMaxWindow);
+  int64_t decode_rows_ =
+      context_.capacity.encodes() ? 0 : std::min(rows_, int64_t{context_.capacity.sequences} * ops::kMaxWindow);
   int64_t partials_ = std::max(rows_, decode_rows_* kDecodeParts) * weights_.heads;
   Operand x_ = step_operand(
       query_.columns, {query_.type, key_.type, value_.type, weights_.indexer ? weights_.indexer->query.type : key_.type,

@@ -47,7 +47,10 @@ class Workspace {
 class Context {
  public:
   Context(std::unique_ptr<Runtime> runtime, const ops::Capacity& capacity)
-      : runtime_(std::move(runtime)), storage_(*runtime_), capacity_(capacity), prompt_rows_(capacity.rows) {}
+      : runtime_(std::move(runtime)),
+        storage_(*runtime_, capacity.encodes()),
+        capacity_(capacity),
+        prompt_rows_(capacity.rows) {}
 
   Runtime& runtime() const { return *runtime_; }
   Storage& storage() { return storage_; }
@@ -63,7 +66,8 @@ class Context {
 
   /// While memory is lent, the prompt path has only the rows that its latest steps needed.
   int most_rows(ops::Path path) const {
-    return path == ops::Path::prompt ? prompt_rows_ : std::min(capacity_.rows, capacity_.sequences * ops::kMaxWindow);
+    if (path == ops::Path::prompt) return prompt_rows_;
+    return capacity_.encodes() ? 0 : std::min(capacity_.rows, capacity_.sequences * ops::kMaxWindow);
   }
 
   /// An operation's `lay_out(workspace, path)` takes its buffers, for the most rows of that path.
@@ -96,6 +100,7 @@ class Context {
   /// Takes back a page and all below it, for good.
   void need_page(int page);
 
+  std::byte* inbox() const { return steps_->inbox(); }
   void begin(const ops::Step& step);
   const SentStep& step() const { return step_; }
 

@@ -78,6 +78,8 @@ class GpuDevice final : public ops::Device {
     ferry_.emplace(context_.runtime(), std::max(state_bytes(), page_bytes()));
   }
 
+  std::byte* inbox() override { return context_.inbox(); }
+
   void run(const ops::Step& step, const std::function<void()>& operations) override {
     if (std::exchange(unfinished_, false)) context_.runtime().finish();
     context_.begin(step);

@@ -42,11 +42,14 @@ SentStep StepBuffer::send(const ops::Step& step) {
   SentStep sent{.outputs = static_cast<int>(step.outputs.size()),
                 .guesses = step.draft && step.path == ops::Path::decode};
   used_ = 0;
-  std::copy_n(step.embeddings.data, step.embeddings.data != nullptr ? step.embeddings.bytes() : 0,
+  const bool has_rows_elsewhere = step.embeddings.data != nullptr && step.embeddings.data != inbox();
+  std::copy_n(step.embeddings.data, has_rows_elsewhere ? step.embeddings.bytes() : 0,
               append(step.embeddings.bytes(), sent.embeddings));
   std::copy_n(step.ngrams.data, step.ngrams.bytes(), append(step.ngrams.bytes(), sent.ngrams));
   std::ranges::copy(step.outputs, append(std::ssize(step.outputs), sent.layout.outputs));
   std::ranges::copy(step.sources, append(std::ssize(step.sources), sent.sources));
+  std::ranges::copy(step.shares, append(std::ssize(step.shares), sent.shares));
+  std::ranges::copy(step.keeps, append(std::ssize(step.keeps), sent.keeps));
   RowPlace* rows = append(step.rows(), sent.layout.rows);
   int32_t* run_starts = append(std::ssize(step.runs), sent.layout.run_starts);
 

@@ -11,6 +11,7 @@ struct SentStep {
   StepLayout layout;
   const std::byte *embeddings = nullptr, *ngrams = nullptr;
   const ops::HiddenSource* sources = nullptr;
+  const ops::PageCopy *shares = nullptr, *keeps = nullptr;
   int outputs = 0;
   bool guesses = false;  ///< whether it is a draft step on the decode path
 };
@@ -24,6 +25,8 @@ class StepBuffer {
   /// The last step must have ended.
   SentStep send(const ops::Step& step);
 
+  /// See ops::Device::inbox.
+  std::byte* inbox() const { return host_.get(); }
   std::byte* memory() const { return device_; }
   /// The most of that memory that a step of `rows` rows uses.
   int64_t bytes_for(int rows) const;

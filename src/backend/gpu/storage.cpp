@@ -52,11 +52,12 @@ Matrix Storage::describe(const MatrixView& view) {
   if (view.columns % kTileRows != 0) {
     fail("the GPU needs matrix rows that are a multiple of {} values long, not {}", kTileRows, view.columns);
   }
+  const bool to_f16 = only_prompts_ && view.type == TensorType::BF16 && !runtime_.chip().amd;
   const bool quantised = is_quantised(view.type);
   const int span_values = quantised ? kSpanValues : kFloatSpanBytes / info(view.type).block_bytes;
   const int spans = ceil_div(view.columns, span_values);
   return {.codebook = codebook(view.type),
-          .type = view.type,
+          .type = to_f16 ? TensorType::F16 : view.type,
           .inputs = view.columns,
           .outputs = view.rows,
           .span_values = span_values,
@@ -69,7 +70,8 @@ Matrix Storage::describe(const MatrixView& view) {
 void Storage::upload(const MatrixView& view, std::byte* tiles) {
   if (runtime_.chip().only_counts) return;
   if (!uploader_) uploader_.emplace(runtime_, audit_ != nullptr ? kAuditBatchBytes : Uploader::kBatchBytes);
-  uploader_->add(view, tiles, describe(view).tile_bytes);
+  const Matrix matrix = describe(view);
+  uploader_->add(view, tiles, matrix.tile_bytes, matrix.type != view.type);
 }
 
 MatrixStack Storage::upload_stack(const std::vector<MatrixView>& views) {

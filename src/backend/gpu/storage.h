@@ -13,7 +13,9 @@ namespace terrace::gpu {
 /// Everything that stays in a device's memory for as long as the device is open.
 class Storage {
  public:
-  explicit Storage(Runtime& runtime) : runtime_(runtime) {}
+  /// The prompt path rounds BF16 weights to f16 in every step. With `only_prompts` they are kept so, with the same
+  /// results.
+  explicit Storage(Runtime& runtime, bool only_prompts = false) : runtime_(runtime), only_prompts_(only_prompts) {}
 
   /// Zeroed.
   template <class T>
@@ -56,6 +58,7 @@ class Storage {
   std::byte* allocate_guarded(size_t bytes);
 
   Runtime& runtime_;
+  bool only_prompts_;
   std::vector<Memory> allocations_;
   std::span<std::byte> spare_, largest_;
   int64_t bytes_ = 0;

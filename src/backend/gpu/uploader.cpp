@@ -24,7 +24,7 @@ Uploader::Uploader(Runtime& runtime, size_t batch_bytes)
       pinned_{runtime.allocate_host(kTableBytes + batch_bytes_), runtime.allocate_host(kTableBytes + batch_bytes_)},
       staged_(runtime.allocate(kTableBytes + batch_bytes_)) {}
 
-void Uploader::add(const MatrixView& view, std::byte* tiles, int tile_bytes) {
+void Uploader::add(const MatrixView& view, std::byte* tiles, int tile_bytes, bool to_f16) {
   const int piece_rows = std::max(1, kPieceBytes / tile_bytes) * kTileRows;
   for (int first = 0; first < view.rows; first += piece_rows) {
     const MatrixView piece = view.slice(first, std::min(piece_rows, view.rows - first));
@@ -33,7 +33,7 @@ void Uploader::add(const MatrixView& view, std::byte* tiles, int tile_bytes) {
     if (used_ + bytes > batch_bytes_ || pieces_.size() == kMostPieces) send_batch();
     pending_.push_back({piece, kTableBytes + used_});
     pieces_.push_back({staged_.get() + kTableBytes + used_, tiles + int64_t{first / kTileRows} * tile_bytes, view.type,
-                       piece.rows, static_cast<int>(view.row_bytes()), tile_bytes});
+                       piece.rows, static_cast<int>(view.row_bytes()), tile_bytes, to_f16});
     used_ += bytes;
   }
 }

@@ -18,7 +18,7 @@ class Uploader {
   explicit Uploader(Runtime& runtime, size_t batch_bytes = kBatchBytes);
 
   /// The tiles are ready after `finish`.
-  void add(const MatrixView& view, std::byte* tiles, int tile_bytes);
+  void add(const MatrixView& view, std::byte* tiles, int tile_bytes, bool to_f16 = false);
   void finish();
 
  private:

@@ -85,6 +85,10 @@ class Attention final : public ops::Block {
     const Batch k = multiply(threads_, w_.key, x), v = multiply(threads_, w_.value, x);
     const std::vector<Token> tokens = tokens_of(step);
     for (size_t t = 0; t < tokens.size(); ++t) remember(tokens[t], k[t], v[t]);
+    for (PagedCache* cache : {&keys_, &values_}) {
+      for (const ops::PageCopy& share : step.shares) cache->copy(share);
+      for (const ops::PageCopy& keep : step.keeps) cache->copy(keep);
+    }
 
     const std::vector<Positions> selected = indexer_ ? indexer_->select(tokens, x) : std::vector<Positions>{};
     Batch heads(x.size());

@@ -17,6 +17,11 @@ std::span<float> PagedCache::at(const ops::Run& run, int position) const {
   return pages_[run.pages[place / ops::kPageTokens]].subspan(place % ops::kPageTokens * width_, width_);
 }
 
+void PagedCache::copy(const ops::PageCopy& copy) {
+  const size_t start = copy.first * width_;
+  std::ranges::copy(pages_[copy.from].subspan(start, copy.count * width_), pages_[copy.to].subspan(start).begin());
+}
+
 Convolution::Convolution(Context& context, ops::Vector weights, int taps, int dilation)
     : weights_(std::move(weights)),
       taps_(taps),

@@ -23,10 +23,12 @@ std::vector<Token> tokens_of(const ops::Step& step);
 template <class T>
 class Table {
  public:
-  Table(ops::Regions& regions, size_t each)
-      : each_(each), values_(static_cast<T*>(std::calloc(regions.count() * each, sizeof(T))), std::free) {
+  Table(ops::Regions& regions, size_t each) : Table(regions.count(), each) { regions.add(values_.get(), each); }
+
+  /// One that is never saved.
+  Table(int count, size_t each)
+      : each_(each), values_(static_cast<T*>(std::calloc(count * each, sizeof(T))), std::free) {
     if (!values_) fail("cannot reserve more RAM; a shorter context needs less");
-    regions.add(values_.get(), each);
   }
 
   std::span<T> operator[](int index) const { return {values_.get() + index * each_, each_}; }
@@ -41,12 +43,19 @@ class Table {
 class PagedCache {
  public:
   PagedCache(Context& context, size_t width, int lead)
-      : width_(width), lead_(lead), pages_(context.kept.pages, ops::kPageTokens * width) {}
+      : width_(width),
+        lead_(lead),
+        pages_(context.capacity.encodes()
+                   ? Table<float>(context.capacity.scratch_pages + context.capacity.pages, page_values())
+                   : Table<float>(context.kept.pages, page_values())) {}
 
   void put(const ops::Run& run, int position, Span values) { std::ranges::copy(values, at(run, position).begin()); }
   std::span<float> at(const ops::Run& run, int position) const;
+  void copy(const ops::PageCopy& copy);
 
  private:
+  size_t page_values() const { return ops::kPageTokens * width_; }
+
   size_t width_;
   int lead_;
   Table<float> pages_;

@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::string_view kDefaultQuant = "Q4_K_M";
 constexpr const char* kSmallFiles[] = {"config.json",           "generation_config.json",  "tokenizer.json",
-                                       "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+                                       "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                                       "1_Pooling/config.json"};
 constexpr size_t kNone = std::string::npos;
 
 bool is_name_part(std::string_view part) {

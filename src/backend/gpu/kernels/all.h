@@ -11,6 +11,7 @@
 #include "backend/gpu/kernels/experts.h"
 #include "backend/gpu/kernels/indexer.h"
 #include "backend/gpu/kernels/ngram.h"
+#include "backend/gpu/kernels/pages.h"
 #include "backend/gpu/kernels/reads.h"
 #include "backend/gpu/kernels/routing.h"
 #include "backend/gpu/kernels/sampling.h"
@@ -21,7 +22,7 @@ namespace terrace::gpu::kernels {
 
 using All = List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct,
                  DecodeGated, Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare,
-                 ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, CopyTable, Fetch,
-                 Dispatch, Collect, FindBest, FindLeaders>;
+                 CopyPages, ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, CopyTable,
+                 Fetch, Dispatch, Collect, FindBest, FindLeaders>;
 
 }  // namespace terrace::gpu::kernels

@@ -40,6 +40,7 @@ struct Piece {
   std::byte* tiles;
   TensorType type;
   int rows, row_bytes, tile_bytes;
+  bool to_f16;  ///< from BF16
 };
 
 /// Grid: (any, piece).

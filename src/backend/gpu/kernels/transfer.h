@@ -49,8 +49,11 @@ TERRACE_DEVICE bool is_float(TensorType type) {
 TERRACE_DEVICE void retile_row(const Piece& piece, const StoredRow& row, std::byte* tile) {
   if (!is_float(piece.type)) return retile_blocks(piece, row, tile);
   for (int at = 16 * team(); at * kTileRows < piece.tile_bytes; at += 16 * teams()) {
-    store(tile + at * kTileRows + 16 * lane(),
-          Words4{{row.u32(at), row.u32(at + 4), row.u32(at + 8), row.u32(at + 12)}});
+    const auto word = [&](int index) {
+      const uint32_t stored = row.u32(at + 4 * index);
+      return piece.to_f16 ? to_f16_pair(float_from_bits(stored << 16), float_from_bits(stored & 0xffff0000U)) : stored;
+    };
+    store(tile + at * kTileRows + 16 * lane(), Words4{{word(0), word(1), word(2), word(3)}});
   }
 }
 

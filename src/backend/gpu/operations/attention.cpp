@@ -1,6 +1,7 @@
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
 #include "backend/gpu/operations/prompt_attention.h"
+#include "backend/gpu/operations/scratch_pages.h"
 #include "base/error.h"
 
 namespace terrace::gpu {
@@ -73,6 +74,7 @@ class Attention final : public ops::Block {
   Attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights)
       : context_(context),
         layer_(make_layer(context, kept, weights)),
+        scratch_(context, kept, layer_.cache),
         projections_(context.storage().upload_stack(projections_of(weights))),
         cached_(without_queries(projections_)),
         out_(context.storage().upload_stack({weights.out})),
@@ -110,6 +112,7 @@ class Attention final : public ops::Block {
     buffers.layer.indexer.raw_queries = part(0);
     buffers.layer.raw_queries = part(first);
     prepare(step, buffers.layer, part(first + 1), part(first + 2), part(1));
+    scratch_.copy(step);
     if (step.path == ops::Path::decode) {
       attend_decode(step.rows(), buffers);
     } else {
@@ -178,6 +181,7 @@ class Attention final : public ops::Block {
 
   Context& context_;
   kernels::AttentionLayer layer_;
+  ScratchPages scratch_;
   MatrixStack projections_, cached_, out_;
   Intermediate heads_;
 };

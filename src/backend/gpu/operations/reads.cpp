@@ -21,7 +21,10 @@ class Norm final : public ops::Read {
   }
 
   void apply(const ops::Step& step, const ops::Residual& residual, const ops::Rows& x) override {
-    normalise(context_, "norm", streams_of(residual), step.rows(), scale_, epsilon_, context_.input(x, step.path));
+    Input out = context_.input(x, step.path);
+    // An encoder's products take f16, and only its outputs are read back.
+    if (context_.capacity().encodes() && step.rows() > context_.capacity().outputs) out.values = nullptr;
+    normalise(context_, "norm", streams_of(residual), step.rows(), scale_, epsilon_, out);
   }
 
  private:

@@ -23,8 +23,7 @@ template <class Arguments>
 inline constexpr int kResidentBlocks = std::min(+Arguments::kResidentBlocks, kResidentTeams / Arguments::kMaxTeams);
 
 template <class Arguments>
-__global__ void __launch_bounds__(32 * Arguments::kMaxTeams, kResidentBlocks<Arguments>)
-    entry(const __grid_constant__ Arguments arguments, unsigned long long* ended) {
+TERRACE_DEVICE void enter(const Arguments& arguments, unsigned long long* ended) {
   extern __shared__ __align__(1024) std::byte shared[];
   if constexpr (!kernels::kReleasesLate<Arguments>) lanes::release_next();
   run(arguments, shared);
@@ -35,12 +34,19 @@ __global__ void __launch_bounds__(32 * Arguments::kMaxTeams, kResidentBlocks<Arg
   }
 }
 
+template <class Arguments>
+__global__ void __launch_bounds__(32 * Arguments::kMaxTeams, kResidentBlocks<Arguments>)
+    entry(const __grid_constant__ Arguments arguments, unsigned long long* ended) {
+  enter(arguments, ended);
+}
+
 template <class... Arguments>
 std::vector<CompiledKernel> compile(kernels::List<Arguments...> /*list*/) {
   return {{Arguments::kName, reinterpret_cast<const void*>(entry<Arguments>)}...};
 }
 
 // Each has a file of its own, so that they compile side by side.
+std::vector<CompiledKernel> cuda_dense_kernels();
 std::vector<CompiledKernel> cuda_fixed_kernels();
 std::vector<CompiledKernel> cuda_held_kernels();
 std::vector<CompiledKernel> cuda_prompt_kernels();

@@ -11,6 +11,9 @@
 
 namespace terrace::gpu {
 
+struct ArrayLayout;
+struct ArrayMap;
+
 struct Grid {
   int x = 1, y = 1, z = 1;
 };
@@ -41,6 +44,8 @@ struct Chip {
   bool only_counts = false;                          ///< there is no memory behind its allocations
   int multiprocessors = 1;
   std::string libraries = {};  ///< the versions of the vendor's runtime and driver
+  /// False if the driver refuses. Null unless the chip has the kernel of kernels/dense_arguments.h.
+  bool (*map_array)(const ArrayLayout& layout, ArrayMap& map) = nullptr;
 };
 
 struct CardMemory {
@@ -80,6 +85,7 @@ class Runtime {
 std::vector<CompiledKernel> cuda_kernels();
 /// Whether the current card's code has Hopper's matrix instructions.
 bool cuda_has_wide_tiles();
+bool cuda_map_array(const ArrayLayout& layout, ArrayMap& map);
 /// Whether a driver and a card that this build has code for are present.
 bool cuda_is_usable(int index);
 std::unique_ptr<Runtime> open_cuda(int index, bool overlap, bool tuned);
