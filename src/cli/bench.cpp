@@ -27,9 +27,9 @@ void count_tiers(const ops::TierStatistics& before, const ops::TierStatistics& a
                            &Counts::copied_bytes, &Counts::spare_shortages}) {
     run.decode.tiers.*count = after.*count - before.*count;
   }
-  for (const auto time :
-       {&Counts::host_seconds, &Counts::device_seconds, &Counts::waiting_seconds, &Counts::policy_seconds}) {
-    run.decode.tiers.*time = after.*time - before.*time;
+  for (const auto amount : {&Counts::carried, &Counts::carried_misses, &Counts::host_seconds, &Counts::device_seconds,
+                            &Counts::waiting_seconds, &Counts::policy_seconds}) {
+    run.decode.tiers.*amount = after.*amount - before.*amount;
   }
   run.prompt.tiers.rescued_bytes = after.rescued_bytes - before.rescued_bytes;
   run.prompt.tiers.streamed_bytes = after.streamed_bytes - before.streamed_bytes;

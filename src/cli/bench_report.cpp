@@ -1,6 +1,7 @@
 #include "cli/bench_report.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -74,6 +75,8 @@ Json json_of(const Setup& setup, const Result& result) {
                             {"step_misses_on_host", decode.per_step(decode.tiers.on_host)},
                             {"step_misses_over_link", decode.per_step(decode.tiers.over_link)},
                             {"step_missed_bytes", result.missed_step_bytes()},
+                            {"step_guesses_carried", decode.per_step(std::llround(decode.tiers.carried))},
+                            {"step_misses_carried", decode.per_step(std::llround(decode.tiers.carried_misses))},
                             {"host_busy_s", decode.tiers.host_seconds},
                             {"gpu_busy_s", decode.tiers.device_seconds},
                             {"gpu_waiting_s", decode.tiers.waiting_seconds},

@@ -1,9 +1,7 @@
 #include "memory/expert_cache.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -29,7 +27,7 @@ std::vector<ops::ExpertId> ExpertCache::start(const ops::CacheShape& shape) {
   for (const auto& [experts, pool] : shape.layers)
     layers_.push_back({std::exchange(count, count + experts), experts, pool});
   earlier_.resize(count);
-  places_.resize(count);
+  held_.resize(count);
   challengers_.reserve(count);
   changes_.evicted.reserve(count);
   changes_.admitted.reserve(count);
@@ -42,131 +40,124 @@ std::vector<ops::ExpertId> ExpertCache::start(const ops::CacheShape& shape) {
   }
 
   pools_.resize(shape.room.size());
-  for (int layer = 0; layer < std::ssize(layers_); ++layer) {
-    for (ops::ExpertId id{layer, 0}; id.expert < layers_[layer].experts; ++id.expert) {
-      pools_[layers_[layer].pool].lowest.push_back({counts_[index_of(id)].score(), id});
-    }
-  }
   std::vector<ops::ExpertId> contents;
-  for (size_t p = 0; p < pools_.size(); ++p) {
+  for (int p = 0; p < std::ssize(pools_); ++p) {
+    list(p, false, pools_[p].lowest);
     std::ranges::sort(pools_[p].lowest, kHighestFirst);
-    pools_[p].held = shape.room[p];
-    for (const Ranked& entry : std::span(pools_[p].lowest).first(shape.room[p])) {
-      places_[index_of(entry.id)] = Place::cache;
-      contents.push_back(entry.id);
-    }
+    for (const Ranked& entry : std::span(pools_[p].lowest).first(shape.room[p])) hold(contents.emplace_back(entry.id));
   }
   return contents;
 }
 
-const ops::CacheChanges& ExpertCache::adapt(const ops::CacheStep& step) {
-  const int64_t most_admitted = count_uses(step);
-  int copies = step.most_copies;
-  for (const ops::ExpertId id : step.arrived) places_[index_of(id)] = Place::arrived;
-  challengers_.clear();
-  for (const auto& [id, rows] : step.uses) {
-    if (const Place place = places_[index_of(id)]; place == Place::arrived || (place == Place::host && copies > 0)) {
-      challengers_.push_back({counts_[index_of(id)].score(), id});
-      ++pools_[layers_[id.layer].pool].challengers;
-    }
+void ExpertCache::note(const ops::CacheStep& step) {
+  for (const ops::ExpertId id : step.arrived) hold(id);
+  float rows = 1, tokens = 1, weight = 1;
+  if (step.kind == ops::StepKind::prompt) {
+    int64_t routed = 0;
+    for (const ops::ExpertUse& use : step.uses) routed += use.rows;
+    rows = static_cast<float>(std::max<int64_t>(1, routed / experts_per_token_));
+    tokens = std::min<float>(rows, kPromptTokens);
+    // No logits follow, and `adapt` ages the counts by only one token.
+    weight += kLogitsWeight;
+    const float decay = std::pow(kLastingDecay, tokens - 1);
+    for (Counts& counts : counts_) counts.lasting *= decay;
   }
-  shrink(step.room);
+  for (const ops::ExpertUse& use : step.uses) {
+    const float share = static_cast<float>(use.rows) / rows;
+    counts_[index_of(use.id)].add(weight * share, tokens);
+    totals_[index_of(use.id)] += share;
+  }
+}
 
-  std::ranges::sort(challengers_, kHighestFirst);
-  for (const Ranked& challenger : challengers_) {
-    if (std::ssize(changes_.admitted) == most_admitted) break;
-    if (places_[index_of(challenger.id)] == Place::arrived) {
-      admit(challenger, 1, step.room);
-    } else if (copies > 0 && admit(challenger, kCopyMargin, step.room)) {
-      --copies;
-    }
+const ops::CacheChanges& ExpertCache::adapt(std::span<const ops::RouterRow> rows, int most_copies,
+                                            std::span<const int> room) {
+  for (const ops::RouterRow& row : rows) count_logits(row);
+  challengers_.clear();
+  for (int p = 0; p < std::ssize(pools_) && most_copies > 0; ++p) {
+    const auto before = std::ssize(challengers_);
+    list(p, false, challengers_);
+    const auto kept = std::min(std::ssize(challengers_), before + most_copies);
+    std::partial_sort(challengers_.begin() + before, challengers_.begin() + kept, challengers_.end(), kHighestFirst);
+    challengers_.resize(kept);
   }
-  for (const ops::ExpertId id : step.arrived) {
-    if (Place& place = places_[index_of(id)]; place == Place::arrived) place = Place::host;
+  std::ranges::sort(challengers_, kHighestFirst);
+
+  make_room(room, most_copies);
+  for (const auto& [score, id] : challengers_) {
+    if (std::ssize(changes_.admitted) == most_copies) break;
+    if (Pool& pool = pool_of(id); pool.held == room[layers_[id.layer].pool]) {
+      if (pool.lowest.empty() || score <= kCopyMargin * pool.lowest.back().score) continue;
+      evict_lowest(pool);
+    }
+    hold(changes_.admitted.emplace_back(id));
+  }
+
+  for (Counts& counts : counts_) {
+    counts = {counts.recent * kRecentDecay + kLeastCount, counts.lasting * kLastingDecay + kLeastCount};
   }
   return changes_;
 }
 
 const ops::CacheChanges& ExpertCache::shrink(std::span<const int> room) {
-  changes_.evicted.clear();
-  changes_.admitted.clear();
-  for (int p = 0; p < std::ssize(pools_); ++p) {
-    Pool& pool = pools_[p];
-    find_lowest(p, pool.held + std::exchange(pool.challengers, 0) - room[p]);
-    while (pool.held > room[p]) evict_lowest(pool);
-  }
+  make_room(room, 0);
   return changes_;
 }
 
 std::vector<float> ExpertCache::history() const { return {totals_.begin(), totals_.end()}; }
 
-int64_t ExpertCache::count_uses(const ops::CacheStep& step) {
-  const bool prompt = step.kind == ops::StepKind::prompt;
-  int64_t routed = 0;
-  for (const ops::ExpertUse& use : step.uses) routed += use.rows;
-  const int64_t rows = prompt ? std::max<int64_t>(1, routed / experts_per_token_) : 1;
-  const auto tokens = static_cast<float>(std::min<int64_t>(rows, kPromptTokens));
-
-  if (step.kind != ops::StepKind::draft) {
-    const float lasting_decay = std::pow(kLastingDecay, tokens);
-    for (Counts& counts : counts_) {
-      counts = {counts.recent * kRecentDecay + kLeastCount, counts.lasting * lasting_decay + kLeastCount};
-    }
-  }
-  for (const ops::ExpertUse& use : step.uses) {
-    const int index = index_of(use.id);
-    const float share = static_cast<float>(use.rows) / static_cast<float>(rows);
-    counts_[index].recent += share;
-    counts_[index].lasting += kLastingWeight * tokens * share;
-    totals_[index] += share;
-  }
-  return prompt ? rows : routed;
+void ExpertCache::count_logits(const ops::RouterRow& row) {
+  const std::span<const float> logits = row.logits;
+  const float mean = std::reduce(logits.begin(), logits.end()) / static_cast<float>(logits.size());
+  const auto claim = [mean](float logit) {
+    const float excess = std::max(logit - mean, 0.0F);
+    return excess * excess;
+  };
+  const float claims = std::transform_reduce(logits.begin(), logits.end(), 0.0F, std::plus{}, claim);
+  const float worth = kLogitsWeight * static_cast<float>(row.used) / claims;
+  // Logits that are all equal or not all finite say nothing, and must not spoil the counts.
+  if (!std::isnormal(worth)) return;
+  Counts* counts = &counts_[index_of({row.layer, 0})];
+  for (size_t expert = 0; expert < logits.size(); ++expert) counts[expert].add(worth * claim(logits[expert]));
 }
 
-/// One pass over the pool, which drops all but the lowest `count` each time that it has found twice as many.
-void ExpertCache::find_lowest(int pool, int count) {
-  std::vector<Ranked>& lowest = pools_[pool].lowest;
-  lowest.clear();
-  if (count <= 0) return;
-  float limit = std::numeric_limits<float>::infinity();
-  const auto drop_highest = [&] {
-    if (std::ssize(lowest) <= count) return;
-    std::ranges::nth_element(lowest, lowest.begin() + count, {}, &Ranked::score);
-    limit = lowest[count].score;
-    lowest.resize(count);
-  };
-  // Few scores are under the limit, and a branch on the place alone could not be predicted.
-  constexpr std::array kHandicap = {std::numeric_limits<float>::infinity(), std::numeric_limits<float>::infinity(),
-                                    0.0F};
+void ExpertCache::list(int pool, bool held, std::vector<Ranked>& listed) const {
   for (int layer = 0; layer < std::ssize(layers_); ++layer) {
     const auto [first, experts, own_pool] = layers_[layer];
-    for (int expert = 0; own_pool == pool && expert < experts; ++expert) {
-      const float score = counts_[first + expert].score() + kHandicap[static_cast<size_t>(places_[first + expert])];
-      if (score >= limit) continue;
-      lowest.push_back({score, {layer, expert}});
-      if (std::ssize(lowest) == int64_t{2} * count) drop_highest();
+    if (own_pool != pool) continue;
+    // Each is written, and only some are kept, since a branch could not be predicted.
+    size_t end = listed.size();
+    listed.resize(end + experts);
+    for (int expert = 0; expert < experts; ++expert) {
+      listed[end] = {counts_[first + expert].score(), {layer, expert}};
+      end += (held_[first + expert] != 0) == held ? 1 : 0;
     }
+    listed.resize(end);
   }
-  drop_highest();
-  std::ranges::sort(lowest, kHighestFirst);
+}
+
+void ExpertCache::make_room(std::span<const int> room, int more) {
+  changes_.evicted.clear();
+  changes_.admitted.clear();
+  for (int p = 0; p < std::ssize(pools_); ++p) {
+    Pool& pool = pools_[p];
+    const int count = std::clamp(pool.held + more - room[p], 0, pool.held);
+    pool.lowest.clear();
+    if (count > 0) list(p, true, pool.lowest);
+    std::partial_sort(pool.lowest.rbegin(), pool.lowest.rbegin() + count, pool.lowest.rend(),
+                      [](const Ranked& a, const Ranked& b) { return kHighestFirst(b, a); });
+    while (pool.held > room[p]) evict_lowest(pool);
+  }
 }
 
 void ExpertCache::evict_lowest(Pool& pool) {
-  places_[index_of(changes_.evicted.emplace_back(pool.lowest.back().id))] = Place::host;
+  held_[index_of(changes_.evicted.emplace_back(pool.lowest.back().id))] = 0;
   pool.lowest.pop_back();
   --pool.held;
 }
 
-bool ExpertCache::admit(const Ranked& challenger, float margin, std::span<const int> room) {
-  const int number = layers_[challenger.id.layer].pool;
-  Pool& pool = pools_[number];
-  if (pool.held == room[number]) {
-    if (pool.lowest.empty() || challenger.score <= margin * pool.lowest.back().score) return false;
-    evict_lowest(pool);
-  }
-  places_[index_of(changes_.admitted.emplace_back(challenger.id))] = Place::cache;
-  ++pool.held;
-  return true;
+void ExpertCache::hold(ops::ExpertId id) {
+  held_[index_of(id)] = 1;
+  ++pool_of(id).held;
 }
 
 }  // namespace terrace

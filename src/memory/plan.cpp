@@ -26,9 +26,10 @@ constexpr int64_t kDriverRamBytes = 640 * kMiB;
 /// Pinned weights leave this much to the rest of the system.
 constexpr int64_t kLeftRamBytes = 1024 * kMiB;
 
-/// A larger chunk may take one part in this many of the memory that could hold experts.
-constexpr int kChunkShare = 3;
-/// So may the pages beyond one context.
+/// A larger chunk must leave one part in this many of the memory that could hold experts. They get the rest back
+/// whenever no prompt that long is running.
+constexpr int kKeptShare = 4;
+/// The pages beyond one context may take one part in this many of that memory.
 constexpr int kPoolShare = 8;
 
 constexpr Workload::Range kPrefixMebibytes{16, 8192};
@@ -81,8 +82,7 @@ class Planner {
     if (!fits(smallest)) return std::nullopt;
     for (const int rows : halvings({chunk.least, std::min(in_.workload.streaming_chunk, context)})) {
       const MemoryPlan plan = lay_out(context, rows);
-      const int64_t taken = smallest.vram.expert_bytes - plan.vram.expert_bytes;
-      if (fits(plan) && taken <= smallest.vram.expert_bytes / kChunkShare) return plan;
+      if (fits(plan) && plan.vram.expert_bytes >= smallest.vram.expert_bytes / kKeptShare) return plan;
     }
     return smallest;
   }
@@ -91,12 +91,13 @@ class Planner {
   MemoryPlan with_pool(const MemoryPlan& base) const {
     if (in_.workload.pool_tokens > 0) return base;
     Sizes sizes = sizes_of(base);
+    const int64_t most_taken = leanest(sizes.context).vram.expert_bytes / kPoolShare;
     for (const int contexts : halvings({1, in_.workload.parallel})) {
       if (contexts == 1) break;
       sizes.pages = contexts * base.capacity.pages;
       const MemoryPlan plan = lay_out(sizes);
       const int64_t taken = base.vram.expert_bytes - plan.vram.expert_bytes;
-      if (fits(plan) && is_as_fast(plan, base) && taken <= base.vram.expert_bytes / kPoolShare) return plan;
+      if (fits(plan) && is_as_fast(plan, base) && taken <= most_taken) return plan;
     }
     return base;
   }

@@ -41,13 +41,17 @@ struct ExpertUse {
 
 enum class StepKind { prompt, decode, draft };
 
-/// What a step did, and what the cache can do before the next.
+/// What a step did.
 struct CacheStep {
   StepKind kind = StepKind::decode;
   std::span<const ExpertUse> uses;    ///< each expert once
-  std::span<const ExpertId> arrived;  ///< not in the cache, but over the link already, so free to admit
-  int most_copies = 0;                ///< how many others may be admitted
-  std::span<const int> room;          ///< as in `CacheShape`. It changes from step to step
+  std::span<const ExpertId> arrived;  ///< crossed the link for the step, and are in the cache now, whatever its room
+};
+
+/// What a layer's router made of one row of a decode step.
+struct RouterRow {
+  int32_t layer = 0, used = 0;
+  std::span<const float> logits;  ///< by expert
 };
 
 /// No expert is named twice.
@@ -55,7 +59,7 @@ struct CacheChanges {
   std::vector<ExpertId> evicted, admitted;
 };
 
-/// Decides what the cache holds. The device does all that it says, so it knows the contents without asking.
+/// Decides what the cache holds. The device does all that it says and tells it the rest, so it knows the contents.
 class CachePolicy {
  public:
   virtual ~CachePolicy() = default;
@@ -63,9 +67,13 @@ class CachePolicy {
   /// Returns the first contents, which fill the room.
   virtual std::vector<ExpertId> start(const CacheShape& shape) = 0;
 
-  /// Called after each step, and has about 100 µs before the next decode step waits for it. With the changes, which
-  /// last until the next call, each pool is within its room.
-  virtual const CacheChanges& adapt(const CacheStep& step) = 0;
+  /// Called after each step, while the device waits.
+  virtual void note(const CacheStep& step) = 0;
+
+  /// Called once for each step of the trunk that was noted, often while the next one runs. `rows` are from the decode
+  /// steps since the last call. It admits up to `most_copies`. With the changes, which last until the next call, each
+  /// pool is within its `room`.
+  virtual const CacheChanges& adapt(std::span<const RouterRow> rows, int most_copies, std::span<const int> room) = 0;
 
   /// Only evicts, until each pool is within its room.
   virtual const CacheChanges& shrink(std::span<const int> room) = 0;
@@ -117,14 +125,15 @@ struct TierStatistics {
   int64_t lent_slots = 0;                        ///< those of `slots` that prompts and contexts may take back
   int64_t hits = 0, on_host = 0, over_link = 0;  ///< in decode steps
   int64_t missed_bytes = 0;                      ///< of `on_host` and `over_link`
-  int64_t admitted = 0, copied_bytes = 0;        ///< by the policy; what it cost in copies of its own
+  int64_t admitted = 0, copied_bytes = 0;        ///< to the cache; what that cost in copies of its own
+  double carried = 0, carried_misses = 0;        ///< experts that crossed the link on a guess; those that were wanted
   int64_t spare_shortages = 0;                   ///< how often a decode step used all of a pool's spare slots
   int64_t streamed_bytes = 0;                    ///< for prompts
   int64_t rescued_bytes = 0;                     ///< moved out of slots that were taken back
   double host_seconds = 0;                       ///< spent computing `on_host`
-  double device_seconds = 0;                     ///< spent meanwhile on `over_link` and on the experts that it has
+  double device_seconds = 0;                     ///< spent meanwhile on `over_link`
   double waiting_seconds = 0;                    ///< that the device then waited for the host
-  double policy_seconds = 0;                     ///< spent on the cache's contents after decode steps
+  double policy_seconds = 0;                     ///< spent on the cache's contents during decode steps
   double host_rate = 0, link_rate = 0;           ///< expert bytes a second, measured while loading
   double link_share = 0;                         ///< of very many misses, by the latest costs
   std::string pinning;                           ///< for people: how the link reaches the experts

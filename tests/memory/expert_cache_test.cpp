@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <limits>
 #include <map>
-#include <numeric>
 #include <random>
 #include <set>
 
@@ -30,13 +30,15 @@ struct Rig {
     EXPECT_EQ(filled, shape.room);
   }
 
-  /// Returns how many were admitted.
+  /// Returns how many copies the policy asked for.
   int step(ops::StepKind kind, const std::vector<ExpertUse>& uses, int most_copies,
-           const std::vector<ExpertId>& arrived = {}) {
-    const ops::CacheChanges& changes = policy.adapt({kind, uses, arrived, most_copies, shape.room});
+           const std::vector<ExpertId>& arrived = {}, const std::vector<ops::RouterRow>& rows = {}) {
+    for (const ExpertId id : arrived) held.insert(key(id));
+    policy.note({kind, uses, arrived});
+    if (kind == draft) return 0;
+    const ops::CacheChanges& changes = policy.adapt(rows, most_copies, shape.room);
     apply(changes);
-    for (const ExpertId id : changes.admitted) most_copies -= std::ranges::count(arrived, id) == 0;
-    EXPECT_GE(most_copies, 0);
+    EXPECT_LE(std::ssize(changes.admitted), most_copies);
     return static_cast<int>(changes.admitted.size());
   }
 
@@ -84,7 +86,8 @@ TEST(ExpertCache, AgreesWithPlainScoresWhileItsRoomChanges) {
       }
     }
     for (const auto& [expert, count] : recent) counts[expert] = count + lasting[expert];
-    const std::set<Key> before = rig.held;
+    std::set<Key> before = rig.held;
+    for (const ExpertId id : arrived) before.insert(key(id));
     const int most_copies = step % 2 == 0 ? 1 : 100;
     swaps += rig.step(decode, uses, most_copies, arrived);
 
@@ -96,13 +99,11 @@ TEST(ExpertCache, AgreesWithPlainScoresWhileItsRoomChanges) {
       ASSERT_LE(counts[expert], lowest_beside(expert) * kRounding) << "evicted at step " << step;
     }
     for (const auto& [id, rows] : uses) {
-      const bool is_free = std::ranges::count(arrived, id) > 0;
-      if (rig.held.contains(key(id)) || (!is_free && most_copies == 1)) continue;
-      const double margin = is_free ? 1 : ExpertCache::kCopyMargin;
-      ASSERT_LE(counts[key(id)], margin * lowest_beside(key(id)) * kRounding) << "left out at step " << step;
+      if (rig.held.contains(key(id)) || most_copies == 1) continue;
+      ASSERT_LE(counts[key(id)], ExpertCache::kCopyMargin * lowest_beside(key(id)) * kRounding) << "at step " << step;
     }
   }
-  EXPECT_GT(swaps, 300);
+  EXPECT_GT(swaps, 100);
 }
 
 TEST(ExpertCache, SpendsItsCopiesOnTheMostUsed) {
@@ -133,23 +134,38 @@ TEST(ExpertCache, DraftStepsAgeNothing) {
   Rig rig({{{4, 0}, {4, 0}}, {2}}, 2);
   rig.step(decode, {{{0, 0}, 2}}, 0);
   for (int step = 0; step < 20; ++step) rig.step(draft, {{{1, 0}, 1}}, 0);
-  EXPECT_EQ(rig.step(draft, {{{1, 1}, 1}}, 1, {{1, 1}}), 0);
+  rig.step(decode, {{{1, 1}, 1}}, 0, {{1, 1}});
+  EXPECT_THAT(rig.held, ElementsAre(Key{0, 0}, Key{1, 0}));
 }
 
 TEST(ExpertCache, APromptFillsIdleSlotsAndSparesBusyOnes) {
   Rig rig({{{64, 0}}, {4}}, 2);
-  for (int step = 0; step < 3; ++step) rig.step(decode, {{{0, 0}, 1}, {{0, 1}, 1}}, 8);
+  for (int step = 0; step < 3; ++step) rig.step(decode, {{{0, 0}, 1}, {{0, 1}, 1}}, 0);
   std::vector<ExpertUse> uses;
   for (int expert = 4; expert < 64; ++expert) uses.push_back({{0, expert}, expert / 2 == 20 ? 500 : 50});
   rig.step(prompt, uses, 64);
   EXPECT_THAT(rig.held, ElementsAre(Key{0, 0}, Key{0, 1}, Key{0, 40}, Key{0, 41}));
 }
 
-TEST(ExpertCache, AShortPromptMovesOneExpertARow) {
-  Rig rig({{{64, 0}}, {32}}, 8);
-  std::vector<ExpertUse> uses;
-  for (int expert = 32; expert < 56; ++expert) uses.push_back({{0, expert}, 1});
-  EXPECT_EQ(rig.step(prompt, uses, 64), 3);
+TEST(ExpertCache, BringsInWhatARouterNearlyChoseWhateverItsScale) {
+  for (const auto& [scale, shift] : {std::pair{1.0F, 0.0F}, {1e-3F, 0.0F}, {50.0F, -900.0F}}) {
+    Rig rig({{{8, 0}}, {3}}, 1);
+    std::vector<float> logits = {5, 0, 0, 0, 1, 4.9F, 0, 4};
+    for (float& logit : logits) logit = logit * scale + shift;
+    EXPECT_EQ(rig.step(decode, {{{0, 0}, 1}}, 8, {}, {{0, 1, logits}}), 2);
+    EXPECT_THAT(rig.held, ElementsAre(Key{0, 0}, Key{0, 5}, Key{0, 7}));
+  }
+}
+
+TEST(ExpertCache, IgnoresLogitsThatSayNothing) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (const float odd : {0.0F, kInfinity, -kInfinity, std::numeric_limits<float>::quiet_NaN()}) {
+    Rig rig({{{4, 0}}, {1}}, 1);
+    const std::vector<float> logits = {0, 0, odd, 0};
+    EXPECT_EQ(rig.step(decode, {{{0, 0}, 1}}, 4, {}, {{0, 1, logits}}), 0);
+    rig.step(decode, {{{0, 3}, 2}}, 4);
+    EXPECT_THAT(rig.held, ElementsAre(Key{0, 3}));
+  }
 }
 
 TEST(ExpertCache, HistoryGrowsWithUseAndFadesBetweenRuns) {

@@ -42,10 +42,10 @@ TEST(Plan, GivesUpChunkBeforeResidence) {
 TEST(Plan, ACacheTakesWhatIsLeftOfTheBudget) {
   const MemoryPlan plan = make_plan(large_model(80 * kGiB, {12 * kGiB, {}}));
   EXPECT_TRUE(plan.vram.cached && plan.ram.holds_weights);
-  EXPECT_EQ(plan.chunk, 8192);
-  EXPECT_EQ(plan.vram.expert_bytes, (12288 - 768 - 4096 - 512 - 2048) * kMiB);
-  EXPECT_EQ(make_plan(large_model(80 * kGiB, {8 * kGiB, {}})).chunk, 2048);
-  EXPECT_EQ(make_plan(large_model(80 * kGiB, {24 * kGiB, {}})).chunk, 16384);
+  EXPECT_EQ(plan.chunk, 16384);
+  EXPECT_EQ(plan.vram.expert_bytes, (12288 - 768 - 4096 - 512 - 4096) * kMiB);
+  EXPECT_EQ(make_plan(large_model(80 * kGiB, {10 * kGiB, {}})).chunk, 8192);
+  EXPECT_EQ(make_plan(large_model(80 * kGiB, {8 * kGiB, {}})).chunk, 4096);
 }
 
 TEST(Plan, LeavesOtherProgramsWhatTheyHoldAndSomeMore) {

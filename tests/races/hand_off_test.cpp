@@ -22,6 +22,7 @@ struct AddingHost final : ops::HostExperts {
 
   void compute(std::span<const ops::FeedForwardWeights> /*experts*/, std::span<const ops::HostJob> jobs,
                const float* inputs, float* results) override {
+    if (!jobs.empty()) served += static_cast<int>(jobs.size());
     pool.for_each(jobs.empty() ? pool.threads() : std::ssize(jobs), [&](int64_t index, int /*thread*/) {
       if (jobs.empty()) return;
       if (failing) fail("a worker failed");
@@ -33,6 +34,7 @@ struct AddingHost final : ops::HostExperts {
 
   ThreadPool pool{3};
   bool failing = false;
+  int served = 0;  ///< jobs
 };
 
 class HandOff : public testing::Test {
@@ -47,12 +49,12 @@ class HandOff : public testing::Test {
 
   /// As `Dispatch` and `Collect`. Returns how many experts the host got.
   int run_layer(int layer, int rows, uint32_t ticket, int misses) {
+    if (misses == 0 && layer + 1 < mailbox->range().end) return 0;
     const auto input = static_cast<float>(random() % 1000);
     std::fill_n(mailbox->inputs(), rows * kWidth, input);
-    *mailbox->earlier_times(layer) = {1, 1};
     for (int pair = 0; pair < rows * kUsed; ++pair) {
       const auto expert = static_cast<int16_t>(pair % kUsed);
-      mailbox->placements(layer)[pair] = {expert, expert < misses ? Placement::kHost : Placement::kCache};
+      mailbox->placements()[pair] = {expert, expert < misses ? Placement::kHost : Placement::kCache};
     }
     std::atomic_ref(mailbox->flags()->requested).store(ticket + layer, std::memory_order_release);
     if (misses == 0) return 0;
@@ -81,18 +83,17 @@ TEST_F(HandOff, ServesLayersWithNoneOneAndManyMisses) {
     const int rows = 1 + step % kMostRows;
     const uint32_t ticket = mailbox->begin_step(step % 3 == 2, rows);
     listener->begin_step();
-    int sent = 0, served = 0;
+    const int served = host->served;
+    int sent = 0;
     std::thread device([&] {
-      for (int layer = mailbox->first_layer(); layer < mailbox->end_layer(); ++layer) {
+      for (int layer = mailbox->range().first; layer < mailbox->range().end; ++layer) {
         sent += run_layer(layer, rows, ticket, static_cast<int>(random() % (kUsed + 1)));
       }
     });
-    if (step % 2 == 0) listener->await_layer(mailbox->first_layer());
+    if (step % 2 == 0) listener->await_layer(mailbox->range().first);
     listener->await_step();
-    for (const LayerLoad& load : mailbox->log().loads) served += load.host_experts;
     device.join();
-    ASSERT_EQ(served, sent);
-    ASSERT_EQ(mailbox->log().uses.size(), (step % 3 == 2 ? 1 : kTrunkLayers) * kUsed);
+    ASSERT_EQ(host->served - served, sent * rows);
   }
 }
 

@@ -13,7 +13,7 @@
 #include "backend/devices.h"
 #include "backend/gpu/device.h"
 #include "backend/gpu/sizing.h"
-#include "backend/gpu/tiers/split.h"
+#include "backend/gpu/tiers/lookahead.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "contract/random_weights.h"
@@ -107,7 +107,10 @@ class Stack {
       if (layer.draft == draft) applied.push_back(&layer);
     }
     contract::RandomWeights random(seed);
-    for (const Layer* layer : applied) device->write(path, random.vector(rows * width_, -2, 2), layer->x);
+    for (const Layer* layer : applied) {
+      if (same_inputs) random = contract::RandomWeights(seed);
+      device->write(path, random.vector(rows * width_, -2, 2), layer->x);
+    }
     device->run(step, [&] {
       for (const Layer* layer : applied) layer->block->apply(step, layer->x, layer->y);
     });
@@ -129,7 +132,8 @@ class Stack {
   ops::TierStatistics statistics() const { return device->tier_statistics().value(); }
 
   std::unique_ptr<ops::Device> device;
-  int32_t page = 0;  ///< of every step
+  int32_t page = 0;          ///< of every step
+  bool same_inputs = false;  ///< for all layers, which makes every guess at the next one's experts right
 
  private:
   struct Layer {
@@ -176,18 +180,18 @@ TEST(Tiers, GiveTheSameBytesForAnyCacheAndLinkShare) {
       EXPECT_EQ(stack.converse(), resident_conversation());
 
       const ops::TierStatistics seen = stack.statistics();
-      EXPECT_EQ(seen.hits > 0, cached > 0);
+      EXPECT_EQ(seen.hits > 0, cached > 0 || link_share > 0);
       EXPECT_EQ(seen.on_host > 0, cached < 1);  // the spare slots run out
       EXPECT_EQ(seen.over_link > 0, cached < 1 && link_share > 0);
       EXPECT_EQ(seen.streamed_bytes > 0, cached < 1);
-      EXPECT_EQ(seen.admitted > 0, cached == 0.5);
+      EXPECT_EQ(seen.admitted > 0, cached == 0.5 || seen.over_link > 0);
       EXPECT_LE(stack.device->memory_bytes(), needs_of(mixed()).fixed_bytes + *tiers.cache_bytes);
     }
   }
 }
 
 TEST(Tiers, GiveTheSameBytesUnderEveryPolicy) {
-  for (const char* policy : {"handoff=events", "handoff=flags,graph=off", "pin=copy", "pin=off"}) {
+  for (const char* policy : {"handoff=events", "handoff=flags,graph=off", "lookahead=off", "pin=copy", "pin=off"}) {
     Stack stack = open(mixed(), tiers_for(mixed(), 0.5, std::nullopt), policy);
     EXPECT_EQ(stack.converse(), resident_conversation()) << policy;
     EXPECT_GT(stack.statistics().copied_bytes, 0) << policy;
@@ -269,10 +273,10 @@ TEST(Tiers, UseAPromptsMemoryAndKeepWhatIsHotWhenItGoesBack) {
 
   // The shorter prompt takes only some of the memory.
   for (const int rows : {2, 130}) {
-    // On a card, the second step does not wait for the copies that the first one asked for.
-    for (int i = 0; i < 2; ++i) misses_in(Path::decode, 8, 1);
+    // The policy sees a step during the next, and its copies start in the third, which does not wait for them.
+    for (int i = 0; i < 6; ++i) misses_in(Path::decode, 8, 1);
     EXPECT_EQ(misses_in(Path::decode, 8, 1), 0);
-    for (int i = 0; i < 8; ++i) misses_in(Path::decode, 1, 2);
+    for (int i = 0; i < 20; ++i) misses_in(Path::decode, 1, 2);
     const int64_t rescued = stack.statistics().rescued_bytes;
     misses_in(Path::prompt, rows, 3);
     EXPECT_GT(stack.statistics().rescued_bytes, rescued);
@@ -341,11 +345,12 @@ TEST(Tiers, KeepMoreSpareSlotsForLargerSteps) {
   Stack stack = open(many, tiers_for(many, 0.5, 1));
   stack.step(Path::decode, 8, 1);
   EXPECT_EQ(stack.statistics().over_link, 1);
-  const int64_t on_host = stack.statistics().on_host;
-  EXPECT_GT(on_host, 1);
-  stack.step(Path::decode, 5, 2);
-  EXPECT_GT(stack.statistics().over_link, 2);
-  EXPECT_EQ(stack.statistics().on_host, on_host);
+  EXPECT_GT(stack.statistics().on_host, 1);
+  stack.step(Path::decode, 1, 2);
+  const ops::TierStatistics before = stack.statistics();
+  stack.step(Path::decode, 3, 3);
+  EXPECT_GT(stack.statistics().over_link - before.over_link, 1);
+  EXPECT_EQ(stack.statistics().on_host, before.on_host);
 }
 
 /// TERRACE_STALL_STEPS makes it longer.
@@ -483,6 +488,82 @@ TEST(Tiers, DoNotWaitForTheCachesOwnCopies) {
   }
 }
 
+/// Runs the first few carriers after each layer's fetches, until they have nothing left to bring.
+struct CarryingRuntime final : SimulatedRuntime {
+  static constexpr int kCarriers = 8;
+  struct Carriers {
+    std::optional<gpu::kernels::Carry> task;
+    int running = kCarriers;
+  };
+
+  explicit CarryingRuntime(Carriers& shared) : carriers(shared) { larger.multiprocessors = 3 * kCarriers; }
+
+  const gpu::Chip& chip() const override { return larger; }
+  std::unique_ptr<Runtime> another_queue() override { return std::make_unique<CarryingRuntime>(carriers); }
+
+  void launch(std::string_view kernel, const gpu::Launch& shape, std::span<const std::byte> arguments,
+              uint64_t* ended) override {
+    using gpu::kernels::Carry;
+    real->launch(kernel, shape, arguments, ended);
+    if (kernel == Carry::kName) {
+      const auto& task = *reinterpret_cast<const Carry*>(arguments.data());
+      carriers.task = Carry{.depot = task.depot, .last_ticket = task.last_ticket + 1000, .patience = 0};
+    } else if (kernel == gpu::kernels::Resolve::kName && carriers.task) {
+      gpu::launch_on(*real, *carriers.task, {carriers.running}, Carry::kSharedBytes);
+    }
+  }
+
+  Carriers& carriers;
+  gpu::Chip larger = real->chip();
+};
+
+TEST(Tiers, FetchFromTheDepotAsMuchAsAGuessHasBrought) {
+  // Each part of the later layers' experts is several chunks.
+  const Weights weights(128, {{Q2_0, Q2_0, 64, 40, 2}, {Q8_0, Q8_0, 96, 35, 2}, {Q4_0, Q8_0, 128, 30, 3}});
+  Stack resident(weights, gpu::open("sim:sm_90", kCapacity, {}, {}));
+  CarryingRuntime::Carriers carriers;
+  Stack stack(weights, gpu::make_device("sim", std::make_unique<CarryingRuntime>(carriers), kCapacity,
+                                        policy_of("graph=off"), tiers_for(weights, 0.5, 1)));
+  int seed = 0;
+  const auto carried_in = [&](int rows, int running, bool same_inputs) {
+    carriers.running = running;
+    stack.same_inputs = resident.same_inputs = same_inputs;
+    const ops::TierStatistics before = stack.statistics();
+    ++seed;
+    EXPECT_EQ(stack.step(Path::decode, rows, seed), resident.step(Path::decode, rows, seed)) << "step " << seed;
+    return std::pair(stack.statistics().carried - before.carried,
+                     stack.statistics().carried_misses - before.carried_misses);
+  };
+  carried_in(1, CarryingRuntime::kCarriers, true);
+
+  for (const int rows : {1, 2, 8}) {
+    const auto [carried, wanted] = carried_in(rows, CarryingRuntime::kCarriers, true);
+    EXPECT_GE(carried, rows == 8 ? 2 * gpu::kernels::kMostGuesses : 1);
+    EXPECT_EQ(wanted, carried);
+  }
+  // With a carrier missing, the depot has only the chunks before that one's first.
+  for (const int running : {1, 3, 5})
+    EXPECT_NEAR(carried_in(3, running, true).second, running * (1 / 6.0 + 1 / 7.0), 1e-3);
+  const auto [carried, wanted] = carried_in(2, CarryingRuntime::kCarriers, false);
+  EXPECT_LT(wanted, carried);
+}
+
+TEST(GuessRecord, StopsPoorGuessesAndTriesAgain) {
+  gpu::GuessRecord record;
+  const auto guessing_steps = [&](double wanted) {
+    int count = 0;
+    for (int step = 0; step < 64; ++step) {
+      const bool guesses = record.next_step_guesses();
+      count += guesses ? 1 : 0;
+      record.add(std::array{gpu::LayerLoad{.carried = guesses ? 10.0 : 0, .carried_misses = guesses ? wanted : 0}});
+    }
+    return count;
+  };
+  EXPECT_EQ(guessing_steps(1), 1 + 4);
+  EXPECT_EQ(guessing_steps(5), 64 - 15);
+  EXPECT_EQ(guessing_steps(3), 64);
+}
+
 /// Its driver refuses after some pins or allocations.
 struct StingyRuntime final : SimulatedRuntime {
   StingyRuntime(int most_pins, int most_allocations) : pins(most_pins), allocations(most_allocations) {}
@@ -533,6 +614,7 @@ TEST(Split, EndsBothSidesAsSoonAsItCan) {
   EXPECT_EQ(fetches(costs, {1, 1, 1, 1, 1}), 3);
   EXPECT_EQ(fetches(costs, {1, 1, 1, 1, 1}, 2), 2);
   EXPECT_EQ(fetches(costs, {4, 4, 4, 4, 3}), 4);
+  EXPECT_EQ(costs.fetches(std::array{1, 1, 1}.data(), 3, 100, 2.5F), 3);
   for (const int share : {0, 1, 2, 3, 4}) EXPECT_EQ(fetches(gpu::Split::fixed(share / 4.0), {5, 1, 1, 1}), share);
 }
 

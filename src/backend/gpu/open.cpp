@@ -92,6 +92,8 @@ Policy parse_policy(std::string_view text) {
       policy.events = parse_handoff(value);
     } else if (key == "lend") {
       policy.lend = parse_switch(key, value);
+    } else if (key == "lookahead") {
+      policy.lookahead = parse_switch(key, value);
     } else if (key == "matrix") {
       policy.matrix = parse_matrix_use(value);
     } else if (key == "overlap") {
@@ -101,7 +103,7 @@ Policy parse_policy(std::string_view text) {
     } else if (key == "tuned") {
       policy.tuned = parse_switch(key, value);
     } else {
-      fail("unknown policy key '{}'; there are graph, handoff, lend, matrix, overlap, pin and tuned", key);
+      fail("unknown policy key '{}'; there are graph, handoff, lend, lookahead, matrix, overlap, pin and tuned", key);
     }
   }
   return policy;

@@ -22,8 +22,9 @@ struct Policy {
   /// Hand misses to the host by waiting for the queue, not through mapped flags; by default, on AMD chips.
   std::optional<bool> events;
   Pinning pinning = Pinning::any;
-  bool lend = true;   ///< let an expert cache use the memory of prompts while none runs
-  bool tuned = true;  ///< use the kernels of kernels/cuda_arguments.h, not their portable twins
+  bool lookahead = true;  ///< guess each next layer's misses, and fetch them while the link is idle
+  bool lend = true;       ///< let an expert cache use the memory of prompts while none runs
+  bool tuned = true;      ///< use the kernels of kernels/cuda_arguments.h, not their portable twins
 
   std::shared_ptr<Tuning> tuning;  ///< null for the default launches; no key sets it
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every kernel but those of all_prompt.h, for a runtime to compile.
+// Every kernel but those of all_prompt.h and tiers.h, for a runtime to compile.
 // A kernel is `run(const Arguments&, std::byte* shared)`.
 
 #include "backend/gpu/kernels/attention.h"
@@ -15,14 +15,13 @@
 #include "backend/gpu/kernels/reads.h"
 #include "backend/gpu/kernels/routing.h"
 #include "backend/gpu/kernels/sampling.h"
-#include "backend/gpu/kernels/tiers.h"
 #include "backend/gpu/kernels/transfer.h"
 
 namespace terrace::gpu::kernels {
 
-using All = List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct,
-                 DecodeGated, Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare,
-                 CopyPages, ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, CopyTable,
-                 Fetch, Dispatch, Collect, FindBest, FindLeaders>;
+using All =
+    List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct, DecodeGated,
+         Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare, CopyPages, ScoreRow,
+         SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, FindBest, FindLeaders>;
 
 }  // namespace terrace::gpu::kernels

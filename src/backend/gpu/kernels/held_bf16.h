@@ -142,7 +142,11 @@ TERRACE_DEVICE void run(const Held<DecodeProduct, kRows>& held, std::byte* share
   const DecodeProduct& task = held.task;
   const HeldSlice slice{task.x.width / RouterLogits::kMostPlanes};
   const int plane = block_z(), first = plane * slice.columns;
-  SliceBlock<kRows> block(stack_tile(task.stack, block_x()), first, slice, held.pass_rows, shared);
+  // The next layer's router may be among the parts, and lies elsewhere.
+  const int part = task.stack.part_of(block_x());
+  const Matrix& matrix = task.stack.parts[part];
+  SliceBlock<kRows> block(matrix.tiles + matrix.tile_offset(block_x() - task.stack.first_tile[part]), first, slice,
+                          held.pass_rows, shared);
   const float* x = task.x.values + first + block.column();
   await_inputs();
   for_each_pass(held, [&](const RowGroup& rows) {

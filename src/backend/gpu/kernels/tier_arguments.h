@@ -1,7 +1,7 @@
 #pragma once
 
-// What the kernels of the expert tiers take. A decode step's layer runs Choose, Dispatch, Fetch, ExpertsUp, Collect and
-// ExpertsDown, so the host computes its misses while the others cross the link and the hits are multiplied.
+// What the kernels of the expert tiers take. In a decode step's layer, Dispatch and Resolve run between the choice of
+// experts and their products. Carry runs beside the whole step, and Fetch wherever experts move outside a decode step.
 
 #include "backend/gpu/kernels/arguments.h"
 
@@ -15,29 +15,102 @@ struct CopyTable : Bounds<8> {
   int bytes;  ///< a multiple of 16
 };
 
-/// An expert on its way from the file's layout, wherever that lies, into a slot.
-struct Move {
-  Piece parts[3];
-  const std::byte** entry;  ///< if set, gets the slot once it is whole
-  uint32_t* done;           ///< is then set to 1, for the host
-};
+// ---- Moving experts
 
-/// Grid: (part of a move, `abreast`). A move with an entry must have one part.
-struct Fetch : Bounds<8, 4> {
-  static constexpr const char* kName = "fetch";
-  static constexpr int kStageBytes = 36 << 10, kLineBytes = 128, kSharedBytes = kStageBytes + 2 * kLineBytes;
-  const Move* moves;
-  int count;
-  const int32_t* counted;  ///< replaces `count` if set
-  int abreast;
-  const uint32_t* pause;  ///< if set, a flag during which the link is left to others
+/// The link is fast only for whole lines of this size.
+inline constexpr int kLineBytes = 128;
 
-  /// The rows that a block takes at once.
-  static TERRACE_INLINE int turn_rows(const Piece& piece) {
-    const int fitting = kStageBytes / piece.row_bytes;
+/// Shared memory in which a block holds rows as a file stores them, a turn at a time.
+struct RowStage {
+  static constexpr int kMostBytes = 36 << 10;
+  int bytes = kMostBytes;
+
+  TERRACE_INLINE int shared_bytes() const { return bytes + 2 * kLineBytes; }
+  TERRACE_INLINE int turn_rows(const Piece& piece) const {
+    const int fitting = bytes / piece.row_bytes;
     return fitting < kTileRows ? fitting : fitting / kTileRows * kTileRows;
   }
 };
+
+/// An expert on its way from the file's layout, wherever that lies, into a slot.
+struct Move {
+  Piece parts[3];
+  int32_t* blocks_done;     ///< if set, counts from zero and back to it, and the last block sets the next two
+  const std::byte** entry;  ///< to the slot
+  uint32_t* done;           ///< to 1, for the host
+};
+
+/// Grid: (part of a move, `abreast`).
+struct Fetch : Bounds<8, 4> {
+  static constexpr const char* kName = "fetch";
+  const Move* moves;
+  int count, abreast;
+  RowStage stage;
+  const uint32_t* pause;  ///< if set, a flag during which the link is left to others
+};
+
+// ---- Guessing the next layer's misses
+
+inline constexpr int kMostGuesses = 6;
+
+/// Part of a guess for the layer with this ticket. It is read and written in one access.
+struct alignas(16) Chunk {
+  static constexpr int kBytes = 8 << 10;
+  const std::byte* from;
+  int32_t bytes;
+  uint32_t ticket;
+};
+
+/// How guessed experts of one layer lie in the depot: in the file's layout, each part at its place within a line.
+struct DepotLayout {
+  int part_bytes[3];
+
+  TERRACE_INLINE int part_chunks(int part) const { return ceil_div(part_bytes[part] + kLineBytes, +Chunk::kBytes); }
+  TERRACE_INLINE int expert_chunks() const { return part_chunks(0) + part_chunks(1) + part_chunks(2); }
+  TERRACE_INLINE int first_chunk(int guess, int part) const {
+    return guess * expert_chunks() + (part > 0 ? part_chunks(0) : 0) + (part > 1 ? part_chunks(1) : 0);
+  }
+};
+
+/// Who has the link. A layer's misses come first, then the guesses for the next, and then the cache's own copies.
+struct Link {
+  static constexpr int kMostCarriers = 32;
+  uint32_t reached;  ///< the ticket of the latest `Dispatch`
+  uint32_t open;     ///< the ticket whose guesses may be carried now, or 0
+  uint32_t busy;     ///< the cache's own copies pause for this
+  int32_t blocks_done;
+  int32_t guesses[kMostGuesses];  ///< the likeliest first, and then -1
+  /// For each block of `Carry`, a ticket in the high half and the first of its chunks that it has yet to bring.
+  uint64_t progress[kMostCarriers];
+};
+
+/// Device memory that holds the guesses for one layer. Chunk i lands at `memory + i * Chunk::kBytes`.
+struct Depot {
+  Link* link;
+  Chunk* chunks;
+  std::byte* memory;
+  int most_chunks, carriers;
+};
+
+/// Brings guesses to the depot while the link is idle, until the step reaches `last_ticket`. Nothing waits for it, so
+/// it may run late or not at all. It takes few registers, to fit beside the step's kernels. Grid: (carrier).
+struct Carry : Bounds<4, 16> {
+  static constexpr const char* kName = "carry";
+  static constexpr int kSharedBytes = 32;
+  Depot depot;
+  uint32_t last_ticket;
+  uint64_t patience;  ///< in nanoseconds, for each chunk
+};
+
+/// The layer after this one, whose router was applied to this one's rows.
+struct NextLayer {
+  const std::byte* const* slots;    ///< null if there is none to guess for
+  const std::byte* const* sources;  ///< by expert, then part
+  int first_logit, experts, used;
+  DepotLayout layout;
+};
+
+// ---- A layer's misses
 
 /// The time from a layer's request until each side has done its misses, in any unit.
 struct SplitCosts {
@@ -46,13 +119,13 @@ struct SplitCosts {
   float host_row;  ///< for each row of an expert after its first
 
   /// How many of the misses, up to `most`, the link should take so that the later side ends soonest. It takes the
-  /// first. Miss i has `rows[i]` rows.
-  TERRACE_INLINE int fetches(const int* rows, int misses, int most) const {
+  /// first, of which so many have been `carried` already. Miss i has `rows[i]` rows.
+  TERRACE_INLINE int fetches(const int* rows, int misses, int most, float carried = 0) const {
     int count = misses;
     // The host takes one more for as long as it would end that one no later than the link.
     for (float host = host_start; count > 0; --count) {
       host += host_expert + host_row * static_cast<float>(rows[count - 1] - 1);
-      if (count <= most && host > link_start + link_expert * static_cast<float>(count)) break;
+      if (count <= most && host > link_start + link_expert * (static_cast<float>(count) - carried)) break;
     }
     return count;
   }
@@ -65,18 +138,11 @@ struct PoolState {
   int32_t taken;  ///< in this step: a slot is filled once, so no cache can hold its old contents
 };
 
-/// Nanoseconds from a layer's request until the device has only the host left to wait for, and from then on.
-struct LayerTimes {
-  uint32_t busy, waiting;
-};
-
 /// A decode step's hand-off, as the device keeps it. Layer l's request and answer have the number `ticket + l`.
 struct HandOff {
   uint32_t ticket;
-  int32_t fetches, host_has_work;  ///< in the latest layer, as are the next two
-  uint32_t requested_at;
-  LayerTimes times;
-  uint32_t missing;  ///< from a `Dispatch` that may have misses to the end of its `Collect`
+  int32_t looks_ahead;
+  int32_t fetches, host_has_work;  ///< in the latest layer
   int32_t gave_up;
 };
 
@@ -93,38 +159,60 @@ struct Placement {
   int16_t expert, place;
 };
 
-/// What the kernels on either side of a layer's hand-off share. A pair is a row and one of its routed choices.
+struct LayerReport {
+  uint32_t requested_at, fetched_at, answered_at;  ///< in nanoseconds
+  float carried, carried_misses;                   ///< the experts in the depot, and those of them that were wanted
+};
+
+/// A layer's entry in the journal, which the host reads after the step.
+struct JournalEntry {
+  LayerReport* report;
+  Placement* placements;  ///< by pair
+  Columns logits;         ///< the router's
+};
+
+/// A miss that the link takes.
+struct Miss {
+  static constexpr int32_t kNotCarried = 1 << 30;
+  Piece parts[3];
+  int32_t depot_offsets[3];
+};
+
+/// What the kernels of a layer's hand-off share. A pair is a row and one of its routed choices.
 struct Exchange {
   HandOff* state;
   Flags* flags;
   Choice* choices;
+  Miss* misses;
+  JournalEntry journal;
   int layer, rows, used, width;
 
   TERRACE_INLINE int pairs() const { return rows * used; }
   TERRACE_INLINE Choice& choice(int pair) const { return choices[pair + pair / used]; }
 };
 
-/// Gives some misses spare slots and lists their moves, and asks the host for the others. Grid: one block.
+/// Gives some misses spare slots and lists them, and asks the host for the others. Grid: one block.
 struct Dispatch : Bounds<24> {
   static constexpr const char* kName = "dispatch";
   Exchange exchange;
+  Depot depot;
+  DepotLayout layout;
   int experts;
   PoolState* pool;
   std::byte* const* spares;
   Piece formats[3];                 ///< without addresses
   int64_t offsets[3];               ///< of each part in a slot
   const std::byte* const* sources;  ///< by expert, then part
-  Move* moves;
   const float* x;
   float* host_x;
-  Placement* placements;      ///< by pair, for the host
-  LayerTimes* earlier_times;  ///< likewise: those of the layer before, which thus need no fence of their own
+  Placement* host_placements;
+  bool last;  ///< of the step, which the host hears of even if it has no work
 
-  TERRACE_INLINE int shared_bytes() const { return (4 * experts + 1) * 4; }
+  TERRACE_INLINE int shared_bytes() const { return (5 * experts + kMostGuesses + 2) * 4; }
 };
 
 /// Waits for the host, and takes its results. Grid: one block.
-struct Collect : Bounds<20> {
+struct Collect : Bounds<8> {
   static constexpr const char* kName = "collect";
   Exchange exchange;
   uint64_t patience;     ///< in nanoseconds
@@ -133,5 +221,20 @@ struct Collect : Bounds<20> {
 
   TERRACE_INLINE int shared_bytes() const { return (exchange.pairs() + 1) * 4; }
 };
+
+/// Fetches the listed misses, from the depot as far as it has them. Its first row of blocks has a chore each.
+/// Grid: (part of a miss or chore, 1 + `abreast`).
+struct Resolve : Bounds<8, 4> {
+  static constexpr const char* kName = "resolve";
+  enum Chore { kCollect, kGuess, kNoteLogits, kChores };
+  Collect collect;
+  bool collects;  ///< if not, a `Collect` follows
+  int abreast;
+  Depot depot;
+  RouterLogits logits;
+  NextLayer next;
+};
+
+using TierKernels = List<CopyTable, Fetch, Carry, Dispatch, Collect, Resolve>;
 
 }  // namespace terrace::gpu::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a running kernel and the host signal each other through mapped memory.
+// How a running kernel signals the host through mapped memory, and another running kernel through device memory.
 
 #include "backend/gpu/lanes/lanes.h"
 
@@ -36,6 +36,28 @@ TERRACE_DEVICE Words4 load_fresh(const void* address) {
   return value;
 }
 
+/// These two pass a word between kernels, and order nothing else. Unlike the others they leave the caches alone.
+TERRACE_DEVICE void signal(uint32_t* flag, uint32_t value) { *const_cast<volatile uint32_t*>(flag) = value; }
+TERRACE_DEVICE uint32_t glance(const uint32_t* flag) { return *const_cast<const volatile uint32_t*>(flag); }
+
+/// Like `post` and `peek`, between kernels.
+TERRACE_DEVICE void publish(uint64_t* word, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+TERRACE_DEVICE uint64_t receive(const uint64_t* word) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+/// A `count_up` that publishes and receives.
+TERRACE_DEVICE int count_in(int32_t* counter) {
+  int before;
+  asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+  return before;
+}
+
 TERRACE_DEVICE uint64_t nanoseconds() {
   uint64_t now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
@@ -51,6 +73,11 @@ TERRACE_DEVICE void post(T* flag, T value) {
 
 TERRACE_DEVICE uint32_t peek(const uint32_t* flag) { return __atomic_load_n(flag, __ATOMIC_ACQUIRE); }
 TERRACE_DEVICE Words4 load_fresh(const void* address) { return load<Words4>(address); }
+TERRACE_DEVICE void signal(uint32_t* flag, uint32_t value) { __atomic_store_n(flag, value, __ATOMIC_RELAXED); }
+TERRACE_DEVICE uint32_t glance(const uint32_t* flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }
+TERRACE_DEVICE void publish(uint64_t* word, uint64_t value) { post(word, value); }
+TERRACE_DEVICE uint64_t receive(const uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+TERRACE_DEVICE int count_in(int32_t* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
 
 TERRACE_DEVICE uint64_t nanoseconds() {
 #ifdef __HIP__
@@ -61,6 +88,13 @@ TERRACE_DEVICE uint64_t nanoseconds() {
 }
 
 #endif
+
+/// By one thread of each of so many blocks, after a barrier. The last one sees what all wrote, and zeroes the counter.
+TERRACE_DEVICE bool is_last_of(int blocks, int32_t* counter) {
+  const bool last = count_in(counter) == blocks - 1;
+  if (last) *counter = 0;
+  return last;
+}
 
 /// The time, for the deadline of a loop that polls.
 TERRACE_DEVICE uint64_t poll_clock() {

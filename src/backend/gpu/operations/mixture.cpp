@@ -56,7 +56,7 @@ class Mixture final : public ops::Block {
         hidden_(context, bank_.gate.outputs, bank_.used),
         shared_hidden_(context, shared_.gate.outputs) {
     if (tiers != nullptr) {
-      layer_ = tiers->add_layer(bank_, weights);
+      layer_ = tiers->add_layer(bank_, router_.parts[0], weights);
     } else {
       bank_.slots = upload_experts(context.storage(), bank_, weights);
     }
@@ -69,7 +69,8 @@ class Mixture final : public ops::Block {
     const int rows = context_.most_rows(path), used = bank_.used;
     // The router has few tiles, so a decode step cuts its rows up to use more of the card.
     const int planes = kernels::RouterLogits::kMostPlanes;
-    return {.logits = {workspace.columns(int64_t{rows} * planes, stack_width(router_)), planes, bank_.count, used},
+    const int width = stack_width(router_) + (tiers_ != nullptr ? router_.parts[0].tile_count() * kTileRows : 0);
+    return {.logits = {workspace.columns(int64_t{rows} * planes, width), planes, bank_.count, used},
             .hidden = hidden_.take(workspace, path),
             .shared_hidden = shared_hidden_.take(workspace, path),
             .choices = workspace.take<Choice>(rows, used + 1),
@@ -80,11 +81,17 @@ class Mixture final : public ops::Block {
     if (step.path == ops::Path::prompt) return prompt_->apply(step, x, y);
     const Buffers buffers = context_.buffers_for(*this, step.path);
     const Operand input{context_.input(x, step.path), step.rows()};
-    multiply(context_, "router", router_, input, buffers.logits.values, buffers.logits.planes);
+    multiply(context_, "router", decode_routers(), input, buffers.logits.values, buffers.logits.planes);
     mix_decode(input, buffers, columns_of(y));
   }
 
  private:
+  /// An expert cache may want the next layer's logits too, which follow this one's.
+  MatrixStack decode_routers() const {
+    const Matrix* next = tiers_ != nullptr ? tiers_->next_router(layer_) : nullptr;
+    return next != nullptr ? stack_of({router_.parts[0], router_.parts[1], *next}) : router_;
+  }
+
   void mix_decode(const Operand& x, const Buffers& buffers, const Columns& y) {
     if (tiers_ != nullptr) bank_.slots = tiers_->slots(layer_);
     const Matrix& shared_down = shared_.down.parts[0];
@@ -94,9 +101,11 @@ class Mixture final : public ops::Block {
     const DecodeMixture mixture(context_, experts, x.rows);
     context_.launch({"experts.choose"}, kernels::Choose{.experts = experts, .logits = buffers.logits}, {x.rows},
                     buffers.logits.shared_bytes());
-    if (tiers_ != nullptr) tiers_->dispatch(layer_, x.rows, buffers.choices, x.input.values);
+    if (tiers_ != nullptr) {
+      tiers_->exchange(
+          layer_, {x.rows, x.input.values, buffers.logits, stack_width(router_), buffers.choices, buffers.computed});
+    }
     mixture.multiply_up(x.input);
-    if (tiers_ != nullptr) tiers_->collect(layer_, x.rows, buffers.choices, buffers.computed);
     mixture.multiply_down(y);
   }
 

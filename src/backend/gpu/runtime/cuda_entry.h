@@ -50,6 +50,7 @@ std::vector<CompiledKernel> cuda_dense_kernels();
 std::vector<CompiledKernel> cuda_fixed_kernels();
 std::vector<CompiledKernel> cuda_held_kernels();
 std::vector<CompiledKernel> cuda_prompt_kernels();
+std::vector<CompiledKernel> cuda_tier_kernels();
 std::vector<CompiledKernel> cuda_wide_attention();
 std::vector<CompiledKernel> cuda_wide_kernels();
 

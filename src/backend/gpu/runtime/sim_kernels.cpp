@@ -2,6 +2,7 @@
 
 #include "backend/gpu/kernels/all.h"
 #include "backend/gpu/kernels/all_prompt.h"
+#include "backend/gpu/kernels/tiers.h"
 #include "backend/gpu/runtime/runtime.h"
 
 #ifdef TERRACE_AMD
@@ -32,9 +33,9 @@ std::vector<CompiledKernel> compile(List<Arguments...> /*list*/) {
 #ifdef TERRACE_FLOAT_MATRICES
 std::vector<CompiledKernel> simulated() { return compile(Tiled{}); }
 #elif defined(TERRACE_AMD)
-std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{}); }
+std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{} + TierKernels{}); }
 #else
-std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{} + HeldKernels{}); }
+std::vector<CompiledKernel> simulated() { return compile(All{} + AllPrompt{} + TierKernels{} + HeldKernels{}); }
 #endif
 
 }  // namespace terrace::gpu::kernels

@@ -9,8 +9,8 @@ namespace terrace::gpu {
 namespace {
 
 constexpr int64_t kAlignment = 256;
-/// Enough experts to fill a large card's multiprocessors; in a small budget, a sixteenth goes to all waves.
-constexpr int64_t kMostWaveBytes = 48 << 20, kWavesPart = 16;
+/// All waves together take at most one part in this many.
+constexpr int64_t kWavesPart = 4;
 /// The link's share of the misses of some tens of rows.
 constexpr int kMostSparesPerChoice = 3;
 
@@ -44,11 +44,11 @@ int64_t CacheBudget::least_bytes() const {
   return bytes;
 }
 
-void CacheBudget::divide(int64_t bytes) {
+void CacheBudget::divide(int64_t bytes, int64_t wanted_wave_bytes) {
   if (bytes < least_bytes()) fail("the expert cache needs at least {} bytes, not {}", least_bytes(), bytes);
   int64_t rest = bytes - least_bytes();
-  const int64_t wanted = std::min(rest / kWavesPart / (kWavesAhead + 1), kMostWaveBytes) / kAlignment * kAlignment;
-  wave_bytes = std::max(least_wave_bytes(), wanted);
+  const int64_t afforded = std::min(rest / kWavesPart / (kWavesAhead + 1), wanted_wave_bytes);
+  wave_bytes = std::max(least_wave_bytes(), afforded / kAlignment * kAlignment);
   rest -= (kWavesAhead + 1) * (wave_bytes - least_wave_bytes());
 
   // What rounding leaves over in one pool goes to the next.

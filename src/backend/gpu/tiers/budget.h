@@ -25,9 +25,10 @@ struct CacheBudget {
 
   int64_t expert_bytes() const;
   int64_t least_bytes() const;
+  int64_t least_wave_bytes() const;
 
   /// Sets `wave_bytes`, and each pool's `slots`. Every pool keeps the same share of its experts.
-  void divide(int64_t bytes);
+  void divide(int64_t bytes, int64_t wanted_wave_bytes);
 
   /// Cuts other memory into slots, and returns each pool's. The start of a span is shared out as evenly as the whole.
   std::vector<std::vector<std::byte*>> cut(std::span<const std::span<std::byte>> memory) const;
@@ -37,9 +38,6 @@ struct CacheBudget {
 
   std::vector<Pool> pools;
   int64_t wave_bytes = 0;
-
- private:
-  int64_t least_wave_bytes() const;
 };
 
 }  // namespace terrace::gpu

@@ -15,6 +15,7 @@ struct ExpertLayer {
   ExpertBank bank;
   std::vector<ops::FeedForwardWeights> experts;
   bool draft = false;
+  Matrix router;
   int pool = 0;  ///< of slots
   /// Where kernels can read them, by expert and then part. Empty if they are not pinned.
   std::vector<const std::byte*> mapped;
@@ -31,11 +32,19 @@ struct ExpertLayer {
     return {nullptr, nullptr, view.type, view.rows, static_cast<int>(view.row_bytes()), tile_bytes};
   }
 
+  int longest_row() const { return std::max({format(0).row_bytes, format(1).row_bytes, format(2).row_bytes}); }
+
+  kernels::DepotLayout depot_layout() const {
+    const auto bytes = [this](int part) { return static_cast<int>(parts(0)[part].bytes()); };
+    return {{bytes(0), bytes(1), bytes(2)}};
+  }
+
   /// A block for each turn of an expert, and enough experts abreast that the link never waits for one to be retiled.
   Grid fetch_grid() const {
     constexpr int kMostBlocks = 320, kMostAbreast = 4;
     int turns = 0;
-    for (int part = 0; part < 3; ++part) turns += ceil_div(format(part).rows, kernels::Fetch::turn_rows(format(part)));
+    for (int part = 0; part < 3; ++part)
+      turns += ceil_div(format(part).rows, kernels::RowStage{}.turn_rows(format(part)));
     turns = std::min(turns, kMostBlocks / 2);
     return {turns, std::min(kMostAbreast, kMostBlocks / turns)};
   }
@@ -52,6 +61,16 @@ struct ExpertLayer {
 };
 
 using ExpertLayers = std::vector<ExpertLayer>;
+
+/// The layers of a step.
+struct LayerRange {
+  int first = 0, end = 0;
+};
+
+inline LayerRange range_of(const ExpertLayers& layers, bool draft) {
+  const auto trunk = static_cast<int>(std::ranges::count(layers, false, &ExpertLayer::draft));
+  return draft ? LayerRange{trunk, static_cast<int>(layers.size())} : LayerRange{0, trunk};
+}
 
 /// An expert that a decode step fetched into one of its pool's spare slots.
 struct Arrival {
@@ -72,8 +91,8 @@ inline double seconds_since(std::chrono::steady_clock::time_point start) {
 
 /// Launches outside a step's graph and profile.
 template <class Task>
-void launch_on(Runtime& queue, const Task& task, Grid grid, size_t shared_bytes = 0) {
-  queue.launch(Task::kName, {grid, Task::kMaxTeams, shared_bytes}, std::as_bytes(std::span(&task, 1)), nullptr);
+void launch_on(Runtime& queue, const Task& task, Grid grid, size_t shared_bytes = 0, int teams = Task::kMaxTeams) {
+  queue.launch(Task::kName, {grid, teams, shared_bytes}, std::as_bytes(std::span(&task, 1)), nullptr);
 }
 
 inline void copy_table(Runtime& queue, void* to, const void* from, int64_t bytes) {
@@ -100,7 +119,7 @@ class Mirrored {
     device = lay_out(on_device);
   }
 
-  /// The host's copy must stay as it is until a later kernel has run.
+  /// The device may or may not see what the host changes before a later kernel has run.
   void send() const { copy_table(runtime_, copy_, pinned_.get(), bytes_); }
 
   Parts host, device;

@@ -12,8 +12,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Longer than the gap between two steps of a reply, or two layers of a step.
-constexpr std::chrono::microseconds kSpinTime{1500};
+/// Longer than the gap between two steps of a reply, and than the gap between two requests of a step.
+constexpr std::chrono::microseconds kSpinTime{1500}, kStepSpinTime{30'000};
 constexpr std::chrono::microseconds kNap{50};
 
 /// The host's workers, which are slow to wake, stay awake for longer than this.
@@ -43,7 +43,7 @@ struct Listener::State {
   std::condition_variable changed;
   std::atomic<bool> in_step = false, stopping = false;  ///< set under `mutex`
   bool stopped = false;
-  std::atomic<int> next_layer = 0;  ///< to serve
+  std::atomic<int> next_layer = 0;  ///< the first that may yet ask
   std::exception_ptr failure;
 
   template <class Change>
@@ -67,28 +67,31 @@ struct Listener::State {
 
   /// Keeps the host's workers awake meanwhile.
   template <class Predicate>
-  bool spin_with_workers(const Predicate& ready) const {
-    for (int round = 0; round < kSpinTime / kRousingTime; ++round) {
+  bool spin_with_workers(const Predicate& ready, std::chrono::microseconds time) const {
+    for (int round = 0; round < time / kRousingTime; ++round) {
       if (spin_until(ready, kRousingTime)) return true;
       mailbox->rouse();
     }
     return false;
   }
 
-  void await_request(int layer) const {
-    const auto ready = [&] { return mailbox->is_requested(layer) || stopping; };
-    if (!spin_with_workers(ready) && !nap_until(ready)) {
-      fail("the GPU did not reach layer {} in {} ms", layer, patience.count());
+  /// Returns the layer that asked, which is `first` or a later one.
+  int await_request(int first) const {
+    const auto ready = [&] { return mailbox->requested_layer() >= first || stopping; };
+    if (!spin_with_workers(ready, kStepSpinTime) && !nap_until(ready)) {
+      fail("the GPU did not get past layer {} in {} ms", first, patience.count());
     }
     if (stopping) fail("the device was closed during a step");
+    return mailbox->requested_layer();
   }
 
   void serve_step() {
     try {
       mailbox->rouse();
-      for (; next_layer < mailbox->end_layer(); ++next_layer) {
-        await_request(next_layer);
-        mailbox->serve(next_layer);
+      while (next_layer < mailbox->range().end) {
+        const int layer = await_request(next_layer);
+        mailbox->serve(layer);
+        next_layer = layer + 1;
       }
     } catch (...) {
       failure = std::current_exception();
@@ -98,7 +101,7 @@ struct Listener::State {
 
   void listen() {
     const auto called = [&] { return in_step || stopping; };
-    for (bool awake = false;; awake = spin_with_workers(called)) {
+    for (bool awake = false;; awake = spin_with_workers(called, kSpinTime)) {
       if (!awake) {
         std::unique_lock lock(mutex);
         changed.wait(lock, called);
@@ -130,7 +133,7 @@ Listener::~Listener() {
 }
 
 void Listener::begin_step() {
-  state_->next_layer = state_->mailbox->first_layer();
+  state_->next_layer = state_->mailbox->range().first;
   state_->announce([&] { state_->in_step = true; });
 }
 

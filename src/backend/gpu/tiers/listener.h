@@ -16,9 +16,9 @@ class Listener {
   /// A thread that is stuck in the host's experts is left behind, with all that it refers to.
   ~Listener();
 
-  /// Serves each layer of the step that the mailbox has begun.
+  /// Serves the requests of the step that the mailbox has begun.
   void begin_step();
-  /// Polls until the step's layers up to this one are served, or the step has failed.
+  /// Polls until this layer, which has asked, is served, or the step has failed.
   void await_layer(int layer);
   /// Sleeps until all are served. Fails if that failed, or if no layer was served for too long.
   void await_step();

@@ -7,19 +7,24 @@ namespace terrace::gpu {
 namespace {
 
 /// Without pinning, each job needs room in a buffer that is pinned.
-constexpr int kMostJobs = 256, kMostGatheredJobs = 64;
-/// A block moves a whole expert. So few leave the step its multiprocessors, and still nearly fill the link.
-constexpr int kMovingBlocks = 8;
+constexpr int kMostGatheredJobs = 64;
+/// The blocks that move an expert together nearly fill the link, and each is small enough to fit beside a step's.
+constexpr int kMovingBlocks = 16, kMovingTeams = 4, kMovingStageBytes = 12 << 10;
+/// So many jobs more than a step is expected to have time for keep the queue from running dry.
+constexpr int kExtraJobs = 8;
 /// The host may take this share of a step to gather experts.
 constexpr double kGatheringShare = 0.6;
 
 }  // namespace
 
-Mover::Mover(Runtime& runtime, const ExpertLayers& layers, bool pinned, const uint32_t* pause)
+Mover::Mover(Runtime& runtime, const ExpertLayers& layers, bool pinned, const uint32_t* pause, int32_t* counters)
     : layers_(layers),
       pinned_(pinned),
       pause_(pinned ? pause : nullptr),
+      counters_(counters),
       largest_slot_(most_of(layers, [](const ExpertLayer& layer) { return layer.slot_bytes(); })),
+      stage_{
+          std::max(kMovingStageBytes, most_of(layers, [](const ExpertLayer& layer) { return layer.longest_row(); }))},
       queue_(runtime.another_queue()),
       jobs_(pinned ? kMostJobs : kMostGatheredJobs),
       per_step_(kMostGatheredJobs) {
@@ -35,12 +40,12 @@ Mover::Mover(Runtime& runtime, const ExpertLayers& layers, bool pinned, const ui
 }
 
 int Mover::pace(double seconds) {
-  const auto left = static_cast<int>(std::ranges::count_if(jobs_, &std::optional<Job>::has_value));
   const int ended = std::exchange(ended_, 0);
   // With jobs left over, those that ended are all that a step has time for. A longer queue would only delay new ones.
-  per_step_ = left > 0 ? ended : std::max(per_step_, ended + ended / 4);
-  if (!pinned_) return std::min(room(), 1 + static_cast<int>(kGatheringShare * seconds / seconds_to_gather_));
-  return std::clamp(per_step_ + kMovingBlocks - left, 0, room());
+  per_step_ = left_over_ ? ended : std::max(per_step_, ended + ended / 4);
+  if (!pinned_) return std::min(most_jobs(), 1 + static_cast<int>(kGatheringShare * seconds / seconds_to_gather_));
+  const int overhang = std::max(static_cast<int>(added_ - retired_) - per_step_, 0);
+  return std::clamp(per_step_ + kExtraJobs - overhang, 0, most_jobs());
 }
 
 void Mover::add(const Job& job) {
@@ -60,6 +65,7 @@ void Mover::list(int place) {
     if (!pinned_) buffer = std::copy_n(layer.parts(id.expert)[part].data, layer.parts(id.expert)[part].bytes(), buffer);
   }
   moves_[place] = layer.move(sources.data(), slot);
+  moves_[place].blocks_done = counters_ + place;
   moves_[place].entry = entry;
   moves_[place].done = done_ + place;
 }
@@ -73,9 +79,8 @@ void Mover::start() {
   }
   while (started_ < added_) {
     const int first = place(started_), count = static_cast<int>(std::min(added_ - started_, std::ssize(jobs_) - first));
-    const kernels::Fetch task{
-        .moves = moves_ + first, .count = count, .abreast = std::min(count, kMovingBlocks), .pause = pause_};
-    launch_on(*queue_, task, {1, task.abreast}, task.kSharedBytes);
+    const kernels::Fetch task{.moves = moves_ + first, .count = count, .abreast = 1, .stage = stage_, .pause = pause_};
+    launch_on(*queue_, task, {kMovingBlocks}, stage_.shared_bytes(), kMovingTeams);
     started_ += count;
   }
 }
@@ -94,6 +99,7 @@ void Mover::collect(bool all, const std::function<void(const Job&)>& whole) {
     }
     if (!job && number == retired_) ++retired_;
   }
+  left_over_ = retired_ < started_;
 }
 
 double Mover::measure_link(std::span<std::byte* const> empty) {
@@ -109,7 +115,7 @@ double Mover::measure_link(std::span<std::byte* const> empty) {
     }
     const auto began = std::chrono::steady_clock::now();
     launch_on(*queue_, kernels::Fetch{.moves = moves_, .count = count, .abreast = grid.y}, grid,
-              kernels::Fetch::kSharedBytes);
+              kernels::RowStage{}.shared_bytes());
     queue_->finish();
     best = std::min(best, seconds_since(began));
   }

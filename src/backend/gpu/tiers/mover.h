@@ -8,6 +8,8 @@ namespace terrace::gpu {
 /// reaches an expert before it is whole sees a miss.
 class Mover {
  public:
+  static constexpr int kMostJobs = 256;
+
   struct Job {
     ops::ExpertId id;
     std::byte* slot;
@@ -15,11 +17,13 @@ class Mover {
   };
 
   /// Pinned experts leave the link to others while the device's flag `pause` is up.
-  Mover(Runtime& runtime, const ExpertLayers& layers, bool pinned, const uint32_t* pause);
+  /// The device's `counters` are zero, one for each of `kMostJobs`.
+  Mover(Runtime& runtime, const ExpertLayers& layers, bool pinned, const uint32_t* pause, int32_t* counters);
 
+  int most_jobs() const { return static_cast<int>(jobs_.size()); }
   /// How many more jobs `add` takes.
-  int room() const { return static_cast<int>(std::ssize(jobs_) - (added_ - retired_)); }
-  /// Called after each decode step of the trunk, which took `seconds`: how many more jobs would end during the next.
+  int room() const { return most_jobs() - static_cast<int>(added_ - retired_); }
+  /// Called in each decode step of the trunk, which take about `seconds`: how many new jobs the next has time for.
   int pace(double seconds);
 
   void add(const Job& job);
@@ -39,7 +43,9 @@ class Mover {
   const ExpertLayers& layers_;
   bool pinned_;
   const uint32_t* pause_;
+  int32_t* counters_;
   int64_t largest_slot_;
+  kernels::RowStage stage_;
   std::unique_ptr<Runtime> queue_;
   Memory mapped_;
   kernels::Move* moves_ = nullptr;  ///< by place in the ring, as are the next three
@@ -48,6 +54,7 @@ class Mover {
   std::vector<std::optional<Job>> jobs_;  ///< empty once collected
   int64_t retired_ = 0, started_ = 0, added_ = 0;
 
+  bool left_over_ = false;           ///< by the last `collect`
   int ended_ = 0, per_step_;         ///< since the last `pace`; what a step has time for
   double seconds_to_gather_ = 5e-4;  ///< an expert
 };

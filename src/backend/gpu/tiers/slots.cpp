@@ -5,10 +5,11 @@
 namespace terrace::gpu {
 namespace {
 
-/// A pool keeps this many times the spare slots that a step needed, and slowly fewer after that.
-constexpr double kSpareMargin = 1.5, kSpareDecay = 0.95;
-/// At first it has one for so many of a row's choices, and never more than one in so many of its slots.
-constexpr int kChoicesPerSpare = 3, kSlotsPerSpare = 5;
+/// The policy learns of a step's arrivals only during the next, so a pool needs slots for those of two steps. It keeps
+/// this many times what a step needed, and slowly fewer after that.
+constexpr double kReserveMargin = 2.25, kReserveDecay = 0.95;
+/// At first it keeps one for so many of a row's choices, and never more than one in so many of its slots.
+constexpr int kChoicesPerReserve = 2, kSlotsPerReserve = 4;
 
 bool lies_in(std::span<const std::byte> memory, const std::byte* slot, int64_t bytes) {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(slot) - reinterpret_cast<uintptr_t>(memory.data());
@@ -23,13 +24,17 @@ ExpertSlots::ExpertSlots(Context& context, const ExpertLayers& layers, const Cac
       layers_(layers),
       budget_(budget),
       statistics_(statistics),
-      tables_(context, [&](Workspace& memory) {
-        Tables tables{memory.take<kernels::HandOff>(1, 1),
-                      memory.take<kernels::PoolState>(std::ssize(budget.pools), 1)};
-        for (const auto& pool : budget.pools) tables.spares.push_back(memory.take<std::byte*>(pool.most_spares, 1));
-        for (const auto& layer : layers) tables.slots.push_back(memory.take<const std::byte*>(layer.bank.count, 1));
-        return tables;
-      }) {}
+      tables_(context,
+              [&](Workspace& memory) {
+                Tables tables{memory.take<kernels::HandOff>(1, 1),
+                              memory.take<kernels::PoolState>(std::ssize(budget.pools), 1)};
+                for (const auto& pool : budget.pools)
+                  tables.spares.push_back(memory.take<std::byte*>(pool.most_spares, 1));
+                for (const auto& layer : layers)
+                  tables.slots.push_back(memory.take<const std::byte*>(layer.bank.count, 1));
+                return tables;
+              }),
+      move_counters_(context.storage().allocate<int32_t>(Mover::kMostJobs)) {}
 
 ExpertSlots::Expert& ExpertSlots::expert(ops::ExpertId id) {
   if (id.layer < 0 || id.layer >= std::ssize(layers_) || id.expert < 0 || id.expert >= layers_[id.layer].bank.count) {
@@ -44,7 +49,7 @@ void ExpertSlots::fill(ops::CachePolicy& policy) {
   std::byte* next = own_.get();
   for (const CacheBudget::Pool& planned : budget_.pools) {
     Pool& pool = pools_.emplace_back(
-        Pool{.usable = planned.slots, .wanted_spares = static_cast<double>(planned.choices) / kChoicesPerSpare});
+        Pool{.usable = planned.slots, .reserve = static_cast<double>(planned.choices) / kChoicesPerReserve});
     for (int i = 0; i < planned.slots; ++i, next += planned.slot_bytes) pool.empty.push_back(next);
     statistics_.slots += planned.slots;
     statistics_.experts += planned.experts;
@@ -69,8 +74,8 @@ void ExpertSlots::fill(ops::CachePolicy& policy) {
   }
 }
 
-void ExpertSlots::connect(bool pinned) {
-  mover_.emplace(context_.runtime(), layers_, pinned, &tables_.device.hand_off->missing);
+void ExpertSlots::connect(bool pinned, const uint32_t* pause) {
+  mover_.emplace(context_.runtime(), layers_, pinned, pause, move_counters_);
 }
 
 void ExpertSlots::borrow(std::span<const std::span<std::byte>> memory) {
@@ -106,6 +111,7 @@ void ExpertSlots::keep_within(std::span<const std::span<std::byte>> idle) {
 
   collect_moves(true);
   evict(policy_->shrink(room()).evicted);
+  empty_vacated();
   for (size_t p = 0; p < pools_.size(); ++p) {
     std::erase_if(pools_[p].empty, [&](const std::byte* slot) { return !is_usable(slot, p); });
   }
@@ -125,101 +131,127 @@ void ExpertSlots::keep_within(std::span<const std::span<std::byte>> idle) {
   context_.runtime().finish();
 }
 
+int ExpertSlots::reserve(size_t pool) const {
+  const int most = std::min(pools_[pool].usable / kSlotsPerReserve, budget_.pools[pool].most_spares);
+  return std::max(std::min(static_cast<int>(pools_[pool].reserve), most), 1);
+}
+
 std::span<const int> ExpertSlots::room() {
   room_.clear();
   for (size_t p = 0; p < pools_.size(); ++p) {
-    const Pool& pool = pools_[p];
-    const int spares =
-        std::min({static_cast<int>(pool.wanted_spares), pool.usable / kSlotsPerSpare, budget_.pools[p].most_spares});
-    room_.push_back(std::min(pool.usable - std::max(spares, 1), budget_.pools[p].experts));
+    room_.push_back(std::min(pools_[p].usable - reserve(p), budget_.pools[p].experts));
   }
   return room_;
 }
 
 void ExpertSlots::collect_moves(bool all) {
-  mover().collect(all, [&](const Mover::Job& job) { entry(job.id) = job.slot; });
+  mover().collect(all, [&](const Mover::Job& job) {
+    if (expert(job.id).home == job.slot) {
+      entry(job.id) = job.slot;
+    } else {
+      pool_of(job.id).vacated.push_back(job.slot);
+    }
+  });
 }
 
-void ExpertSlots::send_tables(uint32_t ticket) {
+void ExpertSlots::empty_vacated() {
+  for (Pool& pool : pools_) {
+    pool.empty.insert(pool.empty.end(), pool.vacated.begin(), pool.vacated.end());
+    pool.vacated.clear();
+  }
+}
+
+void ExpertSlots::send_tables(const kernels::HandOff& hand_off) {
   // These tables may overwrite the entry of a move that is just ending, which costs at most a miss.
   collect_moves(false);
-  tables_.host.hand_off->ticket = ticket;
+  empty_vacated();
+  *tables_.host.hand_off = hand_off;
   for (size_t p = 0; p < pools_.size(); ++p) {
-    const int spares = std::min(static_cast<int>(pools_[p].empty.size()), budget_.pools[p].most_spares);
-    std::copy_n(pools_[p].empty.begin(), spares, tables_.host.spares[p]);
+    const Pool& pool = pools_[p];
+    const auto empty = static_cast<int>(pool.empty.size());
+    const int spares =
+        std::min({std::max(empty - pool.waiting, ceil_div(reserve(p), 2)), empty, budget_.pools[p].most_spares});
+    std::copy_n(pool.empty.begin(), spares, tables_.host.spares[p]);
     tables_.host.pools[p].spares = spares;
   }
   tables_.send();
 }
 
-void ExpertSlots::adapt(ops::StepKind kind, std::span<const ops::ExpertUse> uses, std::span<const Arrival> arrivals,
-                        double seconds) {
-  want_spares(kind, uses, arrivals);
-  collect_moves(false);
-  arrived_.clear();
-  for (const auto& [id, spare] : arrivals) {
-    if (expert(id).home != nullptr) continue;
-    expert(id).spare = spare;
-    arrived_.push_back(id);
+void ExpertSlots::start_copies() {
+  size_t left = 0;
+  for (const ops::ExpertId id : queue_) {
+    std::vector<std::byte*>& empty = pool_of(id).empty;
+    if (!expert(id).waiting) continue;
+    if (mover().room() == 0 || std::ssize(empty) <= tables_.host.pools[layers_[id.layer].pool].spares) {
+      queue_[left++] = id;
+      continue;
+    }
+    set_waiting(id, false);
+    expert(id).home = empty.back();
+    empty.pop_back();
+    mover().add({id, expert(id).home, tables_.device.slots[id.layer] + id.expert});
+    statistics_.copied_bytes += layers_[id.layer].slot_bytes();
   }
-  const int most_copies = kind == ops::StepKind::decode ? mover().pace(seconds) : mover().room();
-  const ops::CacheChanges& changes = policy_->adapt({kind, uses, arrived_, most_copies, room()});
-  evict(changes.evicted);
-  admit(changes.admitted, most_copies);
-  for (const ops::ExpertId id : arrived_) expert(id).spare = -1;
+  queue_.resize(left);
+  mover().start();
 }
 
-void ExpertSlots::want_spares(ops::StepKind kind, std::span<const ops::ExpertUse> uses,
-                              std::span<const Arrival> arrivals) {
-  if (kind == ops::StepKind::prompt) return;
+void ExpertSlots::adapt(std::span<const ops::RouterRow> rows, double seconds, int prompt_rows) {
+  for (Pool& pool : pools_) {
+    const double kept = prompt_rows > 0 ? pool.reserve : kReserveDecay * pool.reserve;
+    pool.reserve = std::max(kept, kReserveMargin * std::exchange(pool.demand, 0));
+  }
+  const int wanted = prompt_rows > 0 ? std::min(prompt_rows, mover().most_jobs()) : mover().pace(seconds);
+  const int most_copies = std::max(wanted - static_cast<int>(queue_.size()), 0);
+  const ops::CacheChanges& changes = policy_->adapt(rows, most_copies, room());
+  evict(changes.evicted);
+  if (std::ssize(changes.admitted) > most_copies) fail("the cache policy asked for more than {} copies", most_copies);
+  for (const ops::ExpertId id : changes.admitted) {
+    if (expert(id).home != nullptr || expert(id).waiting) fail("the cache policy admitted an expert that it holds");
+    set_waiting(queue_.emplace_back(id), true);
+  }
+  statistics_.admitted += std::ssize(changes.admitted);
+}
+
+void ExpertSlots::note(ops::StepKind kind, std::span<const ops::ExpertUse> uses, std::span<const Arrival> arrivals) {
+  if (kind != ops::StepKind::prompt) count_demand(uses, arrivals);
+  arrived_.clear();
+  for (const auto& [id, spare] : arrivals) {
+    if (entry(id) != nullptr) continue;
+    Expert& own = experts_[id.layer][id.expert];
+    if (own.home == nullptr && !own.waiting) arrived_.push_back(id);
+    set_waiting(id, false);
+    // A copy that is on its way gives up its slot when it ends.
+    entry(id) = own.home = std::exchange(pool_of(id).empty[spare], nullptr);
+  }
+  for (Pool& pool : pools_) std::erase(pool.empty, nullptr);
+  statistics_.admitted += std::ssize(arrived_);
+  policy_->note({kind, uses, arrived_});
+}
+
+void ExpertSlots::count_demand(std::span<const ops::ExpertUse> uses, std::span<const Arrival> arrivals) {
   fetched_.assign(pools_.size(), 0);
   missed_.assign(pools_.size(), 0);
   for (const Arrival& arrival : arrivals) ++fetched_[layers_[arrival.id.layer].pool];
   for (const ops::ExpertUse& use : uses) missed_[layers_[use.id.layer].pool] += entry(use.id) == nullptr ? 1 : 0;
   for (size_t p = 0; p < pools_.size(); ++p) {
     // A step that ran out might have fetched any of its misses.
-    const bool ran_out = fetched_[p] == tables_.host.pools[p].spares;
+    const bool ran_out = fetched_[p] == tables_.host.pools[p].spares && missed_[p] > fetched_[p];
     statistics_.spare_shortages += ran_out ? 1 : 0;
-    double& wanted = pools_[p].wanted_spares;
-    wanted = std::max({kind == ops::StepKind::decode ? kSpareDecay * wanted : wanted, kSpareMargin * fetched_[p],
-                       ran_out ? missed_[p] : 0.0});
+    pools_[p].demand += ran_out ? missed_[p] : fetched_[p];
   }
+}
+
+void ExpertSlots::set_waiting(ops::ExpertId id, bool waiting) {
+  if (std::exchange(expert(id).waiting, waiting) != waiting) pool_of(id).waiting += waiting ? 1 : -1;
 }
 
 void ExpertSlots::evict(std::span<const ops::ExpertId> evicted) {
   for (const ops::ExpertId id : evicted) {
-    if (expert(id).home == nullptr) fail("the cache policy evicted an expert that is not in the cache");
-    // Only in a very small cache is one that is still on its way among the least used.
-    if (entry(id) == nullptr) collect_moves(true);
-    entry(id) = nullptr;
-    pool_of(id).empty.push_back(std::exchange(expert(id).home, nullptr));
-  }
-}
-
-void ExpertSlots::admit(std::span<const ops::ExpertId> admitted, int most_copies) {
-  copied_.clear();
-  for (const ops::ExpertId id : admitted) {
-    Expert& own = expert(id);
-    if (own.home != nullptr) fail("the cache policy admitted an expert that is in the cache");
-    if (own.spare < 0) {
-      copied_.push_back(id);
-    } else {
-      entry(id) = own.home = std::exchange(pool_of(id).empty[own.spare], nullptr);
-    }
-  }
-  statistics_.admitted += std::ssize(admitted);
-  for (Pool& pool : pools_) std::erase(pool.empty, nullptr);
-
-  if (std::ssize(copied_) > most_copies) fail("the cache policy asked for more than {} copies", most_copies);
-  // Early layers need their experts first.
-  std::ranges::sort(copied_, {}, &ops::ExpertId::layer);
-  for (const ops::ExpertId id : copied_) {
-    std::vector<std::byte*>& empty = pool_of(id).empty;
-    if (empty.empty()) fail("the cache policy keeps more experts than there are slots");
-    expert(id).home = empty.back();
-    empty.pop_back();
-    mover().add({id, expert(id).home, tables_.device.slots[id.layer] + id.expert});
-    statistics_.copied_bytes += layers_[id.layer].slot_bytes();
+    if (expert(id).home == nullptr && !expert(id).waiting) fail("the cache policy evicted an expert that it lacks");
+    set_waiting(id, false);
+    if (entry(id) != nullptr) pool_of(id).vacated.push_back(expert(id).home);
+    entry(id) = expert(id).home = nullptr;
   }
 }
 

@@ -12,10 +12,10 @@ constexpr double kFirstSlopeWeight = 10, kSlopeRange = 4;
 /// A timing counts as at most this many times what was expected, since a thread may have lost its core.
 constexpr double kLongestTiming = 2;
 
-/// A fetched expert has yet to be multiplied, and a short fetch is slow to start.
-constexpr double kLinkStartSeconds = 12e-6;
+/// A kernel has to start, and its last rows have to be retiled.
+constexpr double kLinkStartSeconds = 6e-6;
 /// The flags and the results cross the link outside the host's own timing.
-constexpr double kHandOffSeconds = 4e-6;
+constexpr double kHandOffSeconds = 6e-6;
 
 }  // namespace
 
@@ -47,7 +47,9 @@ void Split::add(const LayerLoad& load) {
   if (load.host_experts > 0) {
     host_.add(load.host_experts + further_row_ * (load.host_jobs - load.host_experts), load.host_seconds);
   }
-  if (load.fetches > 0 && load.device_seconds > 0) link_.add(load.fetches, load.device_seconds);
+  if (load.fetches > 0 && load.device_seconds > 0) {
+    link_.add(std::max(load.fetches - load.carried_misses, 0.0), load.device_seconds);
+  }
 }
 
 void Split::update() {

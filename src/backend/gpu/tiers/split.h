@@ -32,8 +32,10 @@ struct HostSpeed {
 struct LayerLoad {
   int layer = 0;
   int fetches = 0, host_experts = 0, host_jobs = 0;
+  double carried = 0, carried_misses = 0;  ///< see `kernels::LayerReport`
   double host_seconds = 0;
-  double device_seconds = 0, waiting_seconds = 0;  ///< see `LayerTimes`; 0 if unknown
+  double device_seconds = 0;   ///< from the request until the fetches had ended
+  double waiting_seconds = 0;  ///< from then until the host's results were in
 };
 
 /// Learns what a pool's misses cost on either side. That depends on the tensor types, on the rows of a step, on whether

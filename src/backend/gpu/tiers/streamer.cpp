@@ -7,6 +7,10 @@ namespace {
 /// then likely to be wanted, and the layer's other work is long enough to hide it.
 constexpr int kRowsPerGuess = 16;
 constexpr int kBlocksPerMove = 16;
+/// A wave has enough experts to fill a large card's multiprocessors, and in a long step one for each so many rows that
+/// the average expert has.
+constexpr int64_t kUsualWaveBytes = 48 << 20;
+constexpr int kRowsPerWaveExpert = 2;
 
 }  // namespace
 
@@ -28,18 +32,37 @@ Streamer::Streamer(Context& context, const ExpertLayers& layers, const ExpertSlo
 
 void Streamer::connect(ExpertSource& source, const CacheBudget& budget) {
   source_ = &source;
-  wave_bytes_ = budget.wave_bytes;
+  budget_ = &budget;
   memory_ = context_.runtime().allocate(budget.waves_bytes());
-  std::byte* next = memory_.get();
   for (Segment& segment : ring_) {
     segment.queue = context_.runtime().another_queue();
-    segment.memory = next += wave_bytes_;
-    if (!source.pinned()) segment.gathered = segment.queue->allocate_host(wave_bytes_);
+    if (!source.pinned()) segment.gathered = segment.queue->allocate_host(wave_bytes(0));
   }
+}
+
+int64_t Streamer::wanted_wave_bytes(const ExpertLayers& layers, int rows) {
+  return std::max(kUsualWaveBytes, most_of(layers, [&](const ExpertLayer& layer) {
+                    const ExpertBank& bank = layer.bank;
+                    const int experts =
+                        std::min(rows * bank.used / bank.count / kRowsPerWaveExpert, bank.count / kWavesAhead);
+                    return round_up<int64_t>(experts * layer.slot_bytes(), 256);
+                  }));
+}
+
+/// Pinned RAM is not lent, so waves that must be gathered stay small.
+int64_t Streamer::wave_bytes(int rows) const {
+  const int64_t wanted = source_->pinned() ? wanted_wave_bytes(layers_, rows) : kUsualWaveBytes;
+  return std::clamp(wanted, budget_->least_wave_bytes(), budget_->wave_bytes);
+}
+
+std::span<std::byte> Streamer::idle_memory() const {
+  const int rows = context_.most_rows(ops::Path::prompt);
+  return std::span(memory_.get(), budget_->waves_bytes()).subspan(rows > 0 ? (kWavesAhead + 1) * wave_bytes(rows) : 0);
 }
 
 void Streamer::begin_step(int rows) {
   rows_ = rows;
+  wave_bytes_ = wave_bytes(rows);
   uses_.clear();
   guess_waves(0);
   start_waves();
@@ -68,7 +91,7 @@ void Streamer::run(int layer, const ExpertBatch* batches, int count,
     if (wave.moves > 0) {
       const kernels::Fetch task{.moves = moves, .count = wave.moves, .abreast = wave.moves};
       context_.launch({"experts.stream", wave.moves * layers_[layer].slot_bytes()}, task, {kBlocksPerMove, wave.moves},
-                      task.kSharedBytes);
+                      task.stage.shared_bytes());
       moves += wave.moves;
       // After this the segment may be filled again.
       context_.runtime().finish();
@@ -127,7 +150,7 @@ Streamer::Wave Streamer::send_tables(int layer) {
     for (int index = 0; index < std::ssize(wave.experts); ++index) {
       if (routed_[wave.experts[index]].empty()) continue;
       std::array<const std::byte*, 3> sources{};
-      for (int part = 0; part < 3; ++part) sources[part] = ring_[wave.segment].memory + offset(wave, index, part);
+      for (int part = 0; part < 3; ++part) sources[part] = segment_memory(wave.segment) + offset(wave, index, part);
       std::byte* slot = memory_.get() + index * layers_[layer].slot_bytes();
       *move++ = layers_[layer].move(sources.data(), slot);
       add(wave, wave.experts[index], slot);
@@ -160,11 +183,12 @@ void Streamer::start(const Wave& wave) {
     }
   }
   const Segment& segment = ring_[wave.segment];
+  std::byte* const memory = segment_memory(wave.segment);
   if (source_->pinned()) {
-    for (const auto& [from, at, bytes] : stretches_) segment.queue->copy(segment.memory + at, from, bytes);
+    for (const auto& [from, at, bytes] : stretches_) segment.queue->copy(memory + at, from, bytes);
   } else {
     source_->gather(stretches_, segment.gathered.get());
-    segment.queue->copy(segment.memory, segment.gathered.get(), stretches_.back().offset + stretches_.back().bytes);
+    segment.queue->copy(memory, segment.gathered.get(), stretches_.back().offset + stretches_.back().bytes);
   }
 }
 

@@ -22,8 +22,10 @@ class Streamer {
 
   void connect(ExpertSource& source, const CacheBudget& budget);
 
-  /// Holds nothing between prompt steps.
-  std::span<std::byte> memory() const { return std::span(memory_.get(), (kWavesAhead + 1) * wave_bytes_); }
+  /// Waves of this size keep the link busy while a step of so many rows does a layer's other work.
+  static int64_t wanted_wave_bytes(const ExpertLayers& layers, int rows);
+  /// What prompts of up to the context's `most_rows` leave alone.
+  std::span<std::byte> idle_memory() const;
 
   void begin_step(int rows);
   /// Calls `multiply` for each of the layer's `batches` once, a group at a time.
@@ -45,10 +47,11 @@ class Streamer {
 
   struct Segment {
     std::unique_ptr<Runtime> queue;
-    std::byte* memory = nullptr;
     Memory gathered;
   };
 
+  int64_t wave_bytes(int rows) const;
+  std::byte* segment_memory(int segment) const { return memory_.get() + (segment + 1) * wave_bytes_; }
   void read_routing(int layer, const ExpertBatch* batches, int count);
   /// Adds waves for the layer's missing experts that `wanted` accepts, until there are `most_waves`.
   void plan_waves(int layer, size_t most_waves, const std::function<bool(int)>& wanted);
@@ -69,7 +72,8 @@ class Streamer {
   Memory routing_;
 
   ExpertSource* source_ = nullptr;
-  int64_t wave_bytes_ = 0;
+  const CacheBudget* budget_ = nullptr;
+  int64_t wave_bytes_ = 0;  ///< in this step
   std::array<Segment, kWavesAhead> ring_;
   Memory memory_;  ///< the tiles of one wave, then the ring
 

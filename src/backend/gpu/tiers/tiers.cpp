@@ -8,17 +8,7 @@ namespace {
 /// A longer step had something else to do, such as recording its graph.
 constexpr double kLongestStepSeconds = 0.025;
 
-/// Enough for a thread to each of `count` things.
-template <class Task>
-int teams_for(int count) {
-  return std::min(+Task::kMaxTeams, ceil_div(count, 32));
-}
-
-ops::StepKind kind_of(const ops::Step& step) {
-  return step.draft                       ? ops::StepKind::draft
-         : step.path == ops::Path::prompt ? ops::StepKind::prompt
-                                          : ops::StepKind::decode;
-}
+bool is_prompt(const ops::Step& step) { return !step.draft && step.path == ops::Path::prompt; }
 
 }  // namespace
 
@@ -27,18 +17,18 @@ ExpertTiers::ExpertTiers(Context& context, ops::Tiers options, const Policy& pol
       options_(std::move(options)),
       pinning_(options_.may_pin ? policy.pinning : Pinning::none),
       events_(policy.events.value_or(context.runtime().chip().amd)),
-      lends_(policy.lend) {
+      lends_(policy.lend),
+      looks_ahead_(policy.lookahead && !events_) {
   if (const double share = options_.link_share.value_or(0); !(share >= 0 && share <= 1)) {
     fail("the link's share of misses must be from 0 to 1, not {}", share);
   }
 }
 
-int ExpertTiers::add_layer(const ExpertBank& bank, const ops::MixtureWeights& weights) {
+int ExpertTiers::add_layer(const ExpertBank& bank, const Matrix& router, const ops::MixtureWeights& weights) {
   if (!weights.draft && !layers_.empty() && layers_.back().draft) fail("a draft head's mixtures must be made last");
-  for (const MatrixView& part : layers_.emplace_back(ExpertLayer{bank, weights.experts, weights.draft}).parts(0)) {
-    if (part.row_bytes() > kernels::Fetch::kStageBytes) {
-      fail("the expert cache takes rows of up to {} bytes, not {}", +kernels::Fetch::kStageBytes, part.row_bytes());
-    }
+  const int row_bytes = layers_.emplace_back(ExpertLayer{bank, weights.experts, weights.draft, router}).longest_row();
+  if (row_bytes > kernels::RowStage::kMostBytes) {
+    fail("the expert cache takes rows of up to {} bytes, not {}", +kernels::RowStage::kMostBytes, row_bytes);
   }
   return static_cast<int>(layers_.size()) - 1;
 }
@@ -47,13 +37,16 @@ void ExpertTiers::fill_cache() {
   budget_.emplace(layers_);
   cache_.emplace(context_, layers_, *budget_, statistics_);
   streamer_.emplace(context_, layers_, *cache_, statistics_);
+  journal_.emplace(context_, layers_);
+  lookahead_.emplace(context_, layers_);
   Storage& storage = context_.storage();
   for (const ExpertLayer& layer : layers_) sources_.push_back(storage.allocate<const std::byte*>(3 * layer.bank.count));
-  moves_ = storage.allocate<kernels::Move>(most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.count; }));
+  misses_ =
+      storage.allocate<kernels::Miss>(most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.count; }));
   if (context_.runtime().chip().only_counts) return;
 
   if (!options_.policy || !options_.host) fail("an expert cache needs a policy and the host's experts");
-  budget_->divide(*options_.cache_bytes);
+  budget_->divide(*options_.cache_bytes, Streamer::wanted_wave_bytes(layers_, context_.capacity().rows));
   cache_->fill(*options_.policy);
 }
 
@@ -65,7 +58,8 @@ void ExpertTiers::connect() {
   for (size_t l = 0; source_->pinned() && l < layers_.size(); ++l) {
     runtime.copy(sources_[l], layers_[l].mapped.data(), std::span(layers_[l].mapped).size_bytes());
   }
-  cache_->connect(source_->pinned());
+  cache_->connect(source_->pinned(), &lookahead_->depot().link->busy);
+  if (looks_ahead_ && uses_link()) lookahead_->connect();
   streamer_->connect(*source_, *budget_);
   runtime.finish();
 
@@ -78,7 +72,7 @@ void ExpertTiers::connect() {
 void ExpertTiers::borrow_idle_memory() {
   const auto idle = [this] {
     std::vector<std::span<std::byte>> memory = context_.idle_memory();
-    if (context_.most_rows(ops::Path::prompt) == 0) memory.push_back(streamer_->memory());
+    memory.push_back(streamer_->idle_memory());
     return memory;
   };
   context_.lend([this, idle] {
@@ -110,10 +104,8 @@ void ExpertTiers::set_costs(int pool, const kernels::SplitCosts& costs) {
 void ExpertTiers::learn_costs(std::span<const LayerLoad> loads) {
   for (int p = 0; p < std::ssize(splits_); ++p) {
     bool used = false;
-    for (LayerLoad load : loads) {
+    for (const LayerLoad& load : loads) {
       if (layers_[load.layer].pool != p) continue;
-      // With events the device's time includes the host's.
-      if (events_) load.device_seconds = 0;
       splits_[p].add(load);
       used = true;
     }
@@ -131,88 +123,133 @@ void ExpertTiers::begin_step(const ops::Step& step) {
   check_usable();
   in_step_ = true;
   began_ = std::chrono::steady_clock::now();
-  uint32_t ticket = 0;
-  if (kind_of(step) != ops::StepKind::prompt) {
-    ticket = mailbox_->begin_step(step.draft, step.mixed_rows());
+  if (is_prompt(step)) {
+    cache_->send_tables({});
+    streamer_->begin_step(step.rows());
+  } else {
+    ticket_ = mailbox_->begin_step(step.draft, step.mixed_rows());
     listener_->begin_step();
+    cache_->send_tables({.ticket = ticket_, .looks_ahead = !step.draft && lookahead_->begin_step() ? 1 : 0});
   }
-  cache_->send_tables(ticket);
-  if (source_->pinned()) cache_->mover().start();
-  if (kind_of(step) == ops::StepKind::prompt) streamer_->begin_step(step.rows());
 }
 
 void ExpertTiers::end_step(const ops::Step& step) {
-  // Experts that are not pinned are gathered while the step runs, and a draft step is too short for that.
-  if (!step.draft) cache_->mover().start();
-  if (kind_of(step) == ops::StepKind::prompt) {
-    cache_->adapt(ops::StepKind::prompt, streamer_->uses(), {}, 0);
+  if (is_prompt(step)) {
+    cache_->start_copies();
+    cache_->note(ops::StepKind::prompt, streamer_->uses(), {});
+    adapt(step.rows());
+    context_.runtime().finish();
   } else {
-    end_decode_step(kind_of(step));
+    end_decode_step(step);
   }
-  context_.runtime().finish();
-  if (mailbox_->device_gave_up()) fail("the host's experts did not answer in {} ms", options_.patience.count());
   in_step_ = false;
 }
 
-void ExpertTiers::end_decode_step(ops::StepKind kind) {
-  listener_->await_step();
-  // The device has the head still to run, which hides this.
-  const auto served = std::chrono::steady_clock::now();
-  const Mailbox::Log& log = mailbox_->log();
-  learn_costs(log.loads);
-  cache_->adapt(kind, log.uses, log.arrivals, std::min(seconds_since(began_), kLongestStepSeconds));
+void ExpertTiers::adapt(int prompt_rows) {
+  cache_->adapt(journal_->router_rows(), std::exchange(step_seconds_, 0), prompt_rows);
+  journal_->router_rows().clear();
+}
 
-  statistics_.hits += log.hits;
-  statistics_.missed_bytes += log.missed_bytes;
-  for (const LayerLoad& load : log.loads) {
+void ExpertTiers::end_decode_step(const ops::Step& step) {
+  const LayerRange range = mailbox_->range();
+  // The trunk's step hides the work on the cache. A draft step is too short for that.
+  if (!step.draft) {
+    lookahead_->start_carriers(ticket_ + range.end - 1);
+    const auto start = std::chrono::steady_clock::now();
+    cache_->start_copies();
+    if (step_seconds_ > 0) adapt(0);
+    statistics_.policy_seconds += seconds_since(start);
+  }
+  journal_->send(range, step.mixed_rows());
+  listener_->await_step();
+  context_.runtime().finish();
+  if (mailbox_->device_gave_up()) fail("the host's experts did not answer in {} ms", options_.patience.count());
+
+  Journal::Summary& summary = journal_->read(range, step.mixed_rows());
+  cache_->note(step.draft ? ops::StepKind::draft : ops::StepKind::decode, summary.uses, summary.arrivals);
+  statistics_.hits += summary.hits;
+  statistics_.missed_bytes += summary.missed_bytes;
+  for (LayerLoad& load : summary.loads) {
+    load.host_seconds = mailbox_->seconds(load.layer);
     statistics_.on_host += load.host_experts;
     statistics_.over_link += load.fetches;
+    statistics_.carried += load.carried;
+    statistics_.carried_misses += load.carried_misses;
     statistics_.host_seconds += load.host_seconds;
     statistics_.device_seconds += load.device_seconds;
     statistics_.waiting_seconds += load.waiting_seconds;
   }
-  statistics_.policy_seconds += seconds_since(served);
+  learn_costs(summary.loads);
+  if (step.draft) return;
+  lookahead_->learn(summary.loads);
+  step_seconds_ = std::min(seconds_since(began_), kLongestStepSeconds);
 }
 
-kernels::Exchange ExpertTiers::exchange(int layer, int rows, Choice* choices) const {
+const Matrix* ExpertTiers::next_router(int layer) const {
+  return lookahead_->guesses_after(layer) ? &layers_[layer + 1].router : nullptr;
+}
+
+void ExpertTiers::exchange(int layer, const Chosen& chosen) {
   const ExpertBank& bank = layers_[layer].bank;
-  return {cache_->on_device().hand_off, mailbox_->flags(), choices, layer, rows, bank.used, bank.gate.inputs};
+  const kernels::Exchange exchange{.state = cache_->on_device().hand_off,
+                                   .flags = mailbox_->flags(),
+                                   .choices = chosen.choices,
+                                   .misses = misses_,
+                                   .journal = journal_->entry(layer, chosen.rows),
+                                   .layer = layer,
+                                   .rows = chosen.rows,
+                                   .used = bank.used,
+                                   .width = bank.gate.inputs};
+  dispatch(exchange, chosen.x);
+  if (events_) context_.runtime().finish();
+  resolve(exchange, chosen);
 }
 
-void ExpertTiers::dispatch(int layer, int rows, Choice* choices, const float* x) {
+void ExpertTiers::dispatch(const kernels::Exchange& exchange, const float* x) {
   const ExpertSlots::Tables& tables = cache_->on_device();
-  const int pool = layers_[layer].pool;
-  kernels::Dispatch task{.exchange = exchange(layer, rows, choices),
-                         .experts = layers_[layer].bank.count,
-                         .pool = tables.pools + pool,
-                         .spares = tables.spares[pool],
-                         .sources = sources_[layer],
-                         .moves = moves_,
+  const ExpertLayer& layer = layers_[exchange.layer];
+  kernels::Dispatch task{.exchange = exchange,
+                         .depot = lookahead_->depot(),
+                         .layout = layer.depot_layout(),
+                         .experts = layer.bank.count,
+                         .pool = tables.pools + layer.pool,
+                         .spares = tables.spares[layer.pool],
+                         .sources = sources_[exchange.layer],
                          .x = x,
                          .host_x = mailbox_->inputs(),
-                         .placements = mailbox_->placements(layer),
-                         .earlier_times = mailbox_->earlier_times(layer)};
+                         .host_placements = mailbox_->placements(),
+                         .last = exchange.layer == mailbox_->range().end - 1};
   for (int part = 0; part < 3; ++part) {
-    task.formats[part] = layers_[layer].format(part);
-    task.offsets[part] = layers_[layer].offsets()[part];
+    task.formats[part] = layer.format(part);
+    task.offsets[part] = layer.offsets()[part];
   }
+  const int threads = round_up(exchange.pairs(), 32) + exchange.rows * exchange.width / 8;
   context_.launch({"experts.dispatch"}, task, {}, task.shared_bytes(),
-                  teams_for<kernels::Dispatch>(round_up(task.exchange.pairs(), 32) + rows * task.exchange.width / 4));
-  if (events_) context_.runtime().finish();
-  if (!uses_link()) return;
-  const Grid grid = layers_[layer].fetch_grid();
-  const kernels::Fetch fetch{.moves = moves_, .counted = &tables.hand_off->fetches, .abreast = grid.y};
-  context_.launch({"experts.fetch"}, fetch, grid, fetch.kSharedBytes);
+                  std::min(+task.kMaxTeams, ceil_div(threads, 32)));
 }
 
-void ExpertTiers::collect(int layer, int rows, Choice* choices, float* computed) {
-  if (events_) listener_->await_layer(layer);
-  const kernels::Collect task{.exchange = exchange(layer, rows, choices),
-                              .patience = static_cast<uint64_t>(std::chrono::nanoseconds(options_.patience).count()),
-                              .results = mailbox_->results(),
-                              .computed = computed};
-  context_.launch({"experts.collect"}, task, {}, task.shared_bytes(),
-                  teams_for<kernels::Collect>(task.exchange.width / 4));
+void ExpertTiers::resolve(const kernels::Exchange& exchange, const Chosen& chosen) {
+  const int layer = exchange.layer;
+  const kernels::Collect collect{.exchange = exchange,
+                                 .patience = static_cast<uint64_t>(std::chrono::nanoseconds(options_.patience).count()),
+                                 .results = mailbox_->results(),
+                                 .computed = chosen.computed};
+  const Grid grid = uses_link() ? layers_[layer].fetch_grid() : Grid{kernels::Resolve::kChores, 0};
+  kernels::Resolve task{.collect = collect,
+                        .collects = !events_,
+                        .abreast = grid.y,
+                        .depot = lookahead_->depot(),
+                        .logits = chosen.logits};
+  if (lookahead_->guesses_after(layer)) {
+    const ExpertLayer& next = layers_[layer + 1];
+    task.next = {slots(layer + 1), sources_[layer + 1], chosen.first_next_logit,
+                 next.bank.count,  next.bank.used,      next.depot_layout()};
+  }
+  context_.launch({"experts.fetch"}, task, {grid.x, 1 + grid.y},
+                  std::max(kernels::RowStage{}.shared_bytes(), collect.shared_bytes()));
+  if (!events_ || mailbox_->requested_layer() != layer) return;
+  listener_->await_layer(layer);
+  context_.launch({"experts.collect"}, collect, {}, collect.shared_bytes());
 }
 
 }  // namespace terrace::gpu

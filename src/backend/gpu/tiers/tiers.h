@@ -3,7 +3,9 @@
 #include <chrono>
 #include <optional>
 
+#include "backend/gpu/tiers/journal.h"
 #include "backend/gpu/tiers/listener.h"
+#include "backend/gpu/tiers/lookahead.h"
 #include "backend/gpu/tiers/streamer.h"
 
 namespace terrace::gpu {
@@ -14,7 +16,7 @@ class ExpertTiers {
   ExpertTiers(Context& context, ops::Tiers options, const Policy& policy);
 
   /// Returns the layer's number.
-  int add_layer(const ExpertBank& bank, const ops::MixtureWeights& weights);
+  int add_layer(const ExpertBank& bank, const Matrix& router, const ops::MixtureWeights& weights);
   bool empty() const { return layers_.empty(); }
 
   /// These two go before and after the context's `finish_loading`, which frees memory that the second needs.
@@ -28,10 +30,21 @@ class ExpertTiers {
   void begin_step(const ops::Step& step);
   void end_step(const ops::Step& step);
 
-  /// For a decode step. `dispatch` follows the choice of experts, and `collect` precedes their sum.
+  /// What a decode step's mixture has, once it has chosen its experts from `slots`.
+  struct Chosen {
+    int rows;
+    const float* x;
+    kernels::RouterLogits logits;  ///< end with those of `next_router`, from `first_next_logit` on
+    int first_next_logit;
+    Choice* choices;
+    float* computed;
+  };
+
   const std::byte* const* slots(int layer) const { return cache_->on_device().slots[layer]; }
-  void dispatch(int layer, int rows, Choice* choices, const float* x);
-  void collect(int layer, int rows, Choice* choices, float* computed);
+  /// A router that this layer must apply after its own, or null. It has the same type and no more tiles.
+  const Matrix* next_router(int layer) const;
+  /// After its launches, each choice has a slot or is in `computed`.
+  void exchange(int layer, const Chosen& chosen);
 
   Streamer& streamer() { return *streamer_; }
 
@@ -40,32 +53,38 @@ class ExpertTiers {
   const ops::TierStatistics& statistics() const { return statistics_; }
 
  private:
-  kernels::Exchange exchange(int layer, int rows, Choice* choices) const;
+  void dispatch(const kernels::Exchange& exchange, const float* x);
+  void resolve(const kernels::Exchange& exchange, const Chosen& chosen);
   void borrow_idle_memory();
   void measure_both_sides();
   void set_costs(int pool, const kernels::SplitCosts& costs);
   void check_usable() const;
   void learn_costs(std::span<const LayerLoad> loads);
-  void end_decode_step(ops::StepKind kind);
+  void adapt(int prompt_rows);
+  void end_decode_step(const ops::Step& step);
   bool uses_link() const { return source_->pinned() && options_.link_share != 0.0; }
 
   Context& context_;
   ops::Tiers options_;
   Pinning pinning_;
-  bool events_, lends_;
+  bool events_, lends_, looks_ahead_;
   ExpertLayers layers_;
   ops::TierStatistics statistics_;
   std::optional<CacheBudget> budget_;
   std::optional<ExpertSource> source_;
   std::optional<ExpertSlots> cache_;
   std::optional<Streamer> streamer_;
+  std::optional<Journal> journal_;
+  std::optional<Lookahead> lookahead_;
   std::shared_ptr<Mailbox> mailbox_;
   std::optional<Listener> listener_;
   std::vector<Split> splits_;               ///< by pool; none if the link's share is fixed
   std::vector<const std::byte**> sources_;  ///< each layer's `mapped`, on the device
-  kernels::Move* moves_ = nullptr;
+  kernels::Miss* misses_ = nullptr;
 
   bool in_step_ = false;
+  uint32_t ticket_ = 0;
+  double step_seconds_ = 0;  ///< of the trunk's last decode step; 0 once the policy has seen it
   std::chrono::steady_clock::time_point began_;
 };
 
