@@ -18,8 +18,6 @@ using Floats = float __attribute__((vector_size(16)));
 using Integers = int32_t __attribute__((vector_size(16)));
 constexpr size_t kLanes = 4;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
 Floats load(const float* values) {
   Floats loaded;
   std::memcpy(&loaded, values, sizeof loaded);
@@ -49,14 +47,14 @@ const float* LogitRow::block(size_t index) const {
 bool LogitRow::scan(std::span<const float> logits) {
   logits_ = logits;
   peaks_.resize(ceil_div(logits.size(), kBlock));
-  std::ranges::fill(last_block_, -kInfinity);
+  std::ranges::fill(last_block_, -INFINITY);
   std::ranges::copy(logits.subspan((peaks_.size() - 1) * kBlock), last_block_);
 
   Integers nan = {};
-  largest_ = -kInfinity;
+  largest_ = -INFINITY;
   for (size_t index = 0; index < peaks_.size(); ++index) {
     const float* values = block(index);
-    Floats peak = Floats{} - kInfinity;
+    Floats peak = Floats{} - INFINITY;
     TERRACE_UNROLL
     for (size_t i = 0; i < kBlock; i += 4 * kLanes) {
       const Floats a = load(values + i), b = load(values + i + kLanes);
@@ -84,7 +82,7 @@ void LogitRow::at_least(float floor, std::vector<ScoredToken>& tokens) const {
 
 void LogitRow::top(size_t count, std::vector<ScoredToken>& tokens) {
   // The blocks with the highest peaks hold at least `count` tokens that reach the lowest of those peaks.
-  float floor = count == 0 ? kInfinity : -kInfinity;
+  float floor = count == 0 ? INFINITY : -INFINITY;
   if (count > 0 && count <= peaks_.size()) {
     highest_peaks_.resize(count);
     std::ranges::partial_sort_copy(peaks_, highest_peaks_, std::greater{});

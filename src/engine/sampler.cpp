@@ -10,8 +10,6 @@
 namespace terrace {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
 /// SplitMix64's output function.
 uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
@@ -143,11 +141,11 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, std::span<
     const std::span word = std::span(adjusted_).subspan(first, std::min<size_t>(32, adjusted_.size() - first));
     uint32_t banned = first / 32 < allowed.size() ? ~allowed[first / 32] : ~0U;
     if (banned == ~0U && word.size() == 32) {
-      std::fill_n(word.data(), 32, -kInfinity);
+      std::fill_n(word.data(), 32, -INFINITY);
       continue;
     }
     for (; banned != 0 && std::countr_zero(banned) < std::ssize(word); banned &= banned - 1) {
-      word[std::countr_zero(banned)] = -kInfinity;
+      word[std::countr_zero(banned)] = -INFINITY;
     }
   }
   return adjusted_;
@@ -165,7 +163,7 @@ double Sampler::weigh_candidates(float largest) {
 
 /// Reaches down from the largest logit until the tokens found have `weight`, which a few usually do.
 void Sampler::find_nucleus(double weight) {
-  for (const float depth : {4.0F, 7.0F, 10.0F, 14.0F, kInfinity}) {
+  for (const float depth : {4.0F, 7.0F, 10.0F, 14.0F, INFINITY}) {
     row_.at_least(row_.largest() - depth * sampling_.temperature, candidates_);
     if (weigh_candidates(row_.largest()) >= weight) break;
   }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint64_t kMaxKeys = 1 << 16;
 constexpr uint64_t kMaxTensors = 1 << 20;
-constexpr uint32_t kMaxRank = 4;
+constexpr uint32_t kMaxGgufRank = 4;
 constexpr int kDefaultAlignment = 32;
 
 constexpr std::pair<uint32_t, std::string_view> kUnsupportedTypes[] = {
@@ -48,7 +48,7 @@ Tensor read_tensor_entry(ByteReader& reader) {
   Tensor tensor;
   tensor.name = reader.name();
   const auto rank = reader.number<uint32_t>();
-  if (rank > kMaxRank) fail("tensor {} has {} axes, and the limit is {}", tensor.name, rank, kMaxRank);
+  if (rank > kMaxGgufRank) fail("tensor {} has {} axes, and the limit is {}", tensor.name, rank, kMaxGgufRank);
   for (uint32_t axis = 0; axis < rank; ++axis) tensor.shape.push_back(reader.number<int64_t>());
   count_values(tensor.shape, tensor.name);
   tensor.type = tensor_type(reader.number<uint32_t>(), tensor.name);

@@ -18,36 +18,39 @@ std::string file_of(const std::string& entries, const std::string& data = "abcd"
   return packed(uint64_t{entries.size() + 2}) + '{' + entries + '}' + data;
 }
 
-void parse(const std::string& file) { parse_safetensors(bytes_of(file)); }
+void parse_header(const std::string& file) { parse_safetensors(bytes_of(file)); }
 
 TEST(SafetensorsHeader, NamesEachFault) {
   const auto one = [](const char* dtype, const char* shape, const char* offsets) {
     return file_of(entry("w", dtype, shape, offsets));
   };
-  EXPECT_FAILS(parse("version https://git-lfs.github.com/spec/v1"), "not a safetensors file");
-  EXPECT_FAILS(parse(packed(uint64_t{2}) + "[]"), "should hold a JSON object");
-  EXPECT_FAILS(parse(file_of("\"w\"")), "not valid JSON");
-  EXPECT_FAILS(parse(file_of("\"w\":1e999")), "too large");
-  EXPECT_FAILS(parse(file_of("\"w\":" + std::string(1000, '['))), "nested more than 128 deep");
-  EXPECT_FAILS(parse(file_of("\"w\":3")), "no valid dtype");
-  EXPECT_FAILS(parse(one("F8_E4M3", "4", "0,4")), "tensor w has the unsupported type F8_E4M3");
+  EXPECT_FAILS(parse_header("version https://git-lfs.github.com/spec/v1"), "not a safetensors file");
+  EXPECT_FAILS(parse_header(packed(uint64_t{2}) + "[]"), "should hold a JSON object");
+  EXPECT_FAILS(parse_header(file_of("\"w\"")), "not valid JSON");
+  EXPECT_FAILS(parse_header(file_of("\"w\":1e999")), "too large");
+  EXPECT_FAILS(parse_header(file_of("\"w\":" + std::string(1000, '['))), "nested more than 128 deep");
+  EXPECT_FAILS(parse_header(file_of("\"w\":3")), "no valid dtype");
+  EXPECT_FAILS(parse_header(one("F8_E4M3", "4", "0,4")), "tensor w has the unsupported type F8_E4M3");
   for (const char* shape : {"-1", "1.0", "\"1\"", "9223372036854775808", "1,1,1,1,1,1,1,1,1"}) {
-    EXPECT_FAILS(parse(one("F32", shape, "0,4")), "no valid shape");
+    EXPECT_FAILS(parse_header(one("F32", shape, "0,4")), "no valid shape");
   }
   for (const char* offsets : {"", "4", "4,0", "0,4,4", "-4,0"}) {
-    EXPECT_FAILS(parse(one("F32", "1", offsets)), "no valid data_offsets");
+    EXPECT_FAILS(parse_header(one("F32", "1", offsets)), "no valid data_offsets");
   }
-  EXPECT_FAILS(parse(one("F32", "4294967296,4294967296", "0,4")), "impossibly large");
-  EXPECT_FAILS(parse(one("F16", "1", "0,4")), "should take 2 bytes but has 4");
-  EXPECT_FAILS(parse(one("F16", "1", "0,2")), "need 2 bytes, and it has 4");
-  EXPECT_FAILS(parse(file_of(entry("a", "F32", "1", "0,4") + ',' + entry("b", "F16", "1", "2,4"))), "b is at offset 2");
-  EXPECT_FAILS(parse(file_of(entry("a", "F16", "1", "0,2") + ',' + entry("a", "F16", "1", "2,4"))), "a is at offset 2");
+  EXPECT_FAILS(parse_header(one("F32", "4294967296,4294967296", "0,4")), "impossibly large");
+  EXPECT_FAILS(parse_header(one("F16", "1", "0,4")), "should take 2 bytes but has 4");
+  EXPECT_FAILS(parse_header(one("F16", "1", "0,2")), "need 2 bytes, and it has 4");
+  EXPECT_FAILS(parse_header(file_of(entry("a", "F32", "1", "0,4") + ',' + entry("b", "F16", "1", "2,4"))),
+               "b is at offset 2");
+  EXPECT_FAILS(parse_header(file_of(entry("a", "F16", "1", "0,2") + ',' + entry("a", "F16", "1", "2,4"))),
+               "a is at offset 2");
 }
 
 TEST(SafetensorsHeader, EveryTruncationFails) {
   const std::string file = file_of(entry("w", "F32", "", "0,4"));
-  EXPECT_NO_THROW(parse(file));
-  for (size_t size = 0; size < file.size(); ++size) EXPECT_FAILS(parse(file.substr(0, size)), "truncated") << size;
+  EXPECT_NO_THROW(parse_header(file));
+  for (size_t size = 0; size < file.size(); ++size)
+    EXPECT_FAILS(parse_header(file.substr(0, size)), "truncated") << size;
 }
 
 TEST(SafetensorsHeader, IntegersKeepTheirSignAndEveryBit) {

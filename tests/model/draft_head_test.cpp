@@ -11,7 +11,7 @@ namespace {
 
 using ops::Path;
 
-constexpr ops::Capacity kCapacity{.sequences = 3, .context = 300, .pages = 4, .rows = 300, .outputs = 8};
+constexpr ops::Capacity kRoomForDrafts{.sequences = 3, .context = 300, .pages = 4, .rows = 300, .outputs = 8};
 
 struct Guesses {
   explicit Guesses(int count) : tokens(count), chances(count) {}
@@ -43,8 +43,8 @@ class DraftHeadTest : public ScratchTest {
 
   const Ids first_page_{0}, second_page_{1}, spare_pages_{2, 3};
   Checkpoint checkpoint_{write("tiny.gguf", tiny_model(true)), {.where = DraftHeadChoice::Where::search}};
-  std::unique_ptr<ops::Device> device_ = reference::open(kCapacity, 1);
-  Model model_{checkpoint_, *device_, kCapacity};
+  std::unique_ptr<ops::Device> device_ = reference::open(kRoomForDrafts, 1);
+  Model model_{checkpoint_, *device_, kRoomForDrafts};
 };
 
 TEST_F(DraftHeadTest, GuessesDependOnlyOnTheTokensThatStood) {

@@ -9,9 +9,9 @@ namespace terrace::gpu {
 namespace {
 
 constexpr int64_t kBatchBytes = 8 << 20;
-constexpr size_t kPieceBytes = 512 << 10;
+constexpr size_t kFerriedBytes = 512 << 10;
 /// Together these copy faster than the link.
-constexpr int kMostThreads = 6;
+constexpr int kMostFerryThreads = 6;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ Ferry::Ferry(Runtime& runtime, int64_t most_bytes)
       // Even the smallest checkpoint takes several batches, so that both halves of the work overlap.
       batch_bytes_(std::min(kBatchBytes, round_up<int64_t>(most_bytes / 4 + 1, 4096))),
       pinned_{runtime.allocate_host(batch_bytes_), runtime.allocate_host(batch_bytes_)},
-      pool_(batch_bytes_ > kPieceBytes ? std::min(ThreadPool::default_threads(), kMostThreads) : 1) {}
+      pool_(batch_bytes_ > kFerriedBytes ? std::min(ThreadPool::default_threads(), kMostFerryThreads) : 1) {}
 
 template <class Copy>
 void Ferry::for_batch(const ops::Regions& regions, int index, std::span<const std::byte> saved, size_t first,
@@ -32,9 +32,9 @@ void Ferry::for_batch(const ops::Regions& regions, int index, std::span<const st
 }
 
 void Ferry::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) {
-  pool_.for_each(static_cast<int64_t>(ceil_div(bytes, kPieceBytes)), [&](int64_t piece, int /*thread*/) {
-    const size_t at = piece * kPieceBytes;
-    std::memcpy(to + at, from + at, std::min(kPieceBytes, bytes - at));
+  pool_.for_each(static_cast<int64_t>(ceil_div(bytes, kFerriedBytes)), [&](int64_t piece, int /*thread*/) {
+    const size_t at = piece * kFerriedBytes;
+    std::memcpy(to + at, from + at, std::min(kFerriedBytes, bytes - at));
   });
 }
 

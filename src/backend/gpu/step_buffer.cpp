@@ -7,7 +7,7 @@
 namespace terrace::gpu {
 namespace {
 
-constexpr int64_t kAlignment = 16;
+constexpr int64_t kFieldAlignment = 16;
 constexpr int64_t kLeastBytes = 1 << 20;
 
 /// A draft head caches one place ahead.
@@ -32,7 +32,7 @@ int64_t StepBuffer::bytes_for(int rows) const {
 template <class T>
 T* StepBuffer::append(int64_t count, const T*& on_device) {
   const int64_t start = used_;
-  used_ += round_up(count * int64_t{sizeof(T)}, kAlignment);
+  used_ += round_up(count * int64_t{sizeof(T)}, kFieldAlignment);
   if (used_ > size_) fail("a step exceeds the capacity that the device was opened with");
   on_device = reinterpret_cast<const T*>(device_ + start);
   return reinterpret_cast<T*>(host_.get() + start);

@@ -10,7 +10,7 @@ namespace {
 
 /// Drivers round an allocation up to 2 MiB, so smaller things share one of this size.
 constexpr size_t kSlabBytes = size_t{64} << 20;
-constexpr size_t kAlignment = 256;
+constexpr size_t kAllocationAlignment = 256;
 /// An audited device holds little, and pinning the usual buffers would take most of its life.
 constexpr size_t kAuditBatchBytes = size_t{1} << 20;
 
@@ -27,7 +27,7 @@ std::byte* Storage::allocate_guarded(size_t bytes) {
 
 std::byte* Storage::allocate_bytes(size_t bytes) {
   if (audit_ != nullptr) return allocate_guarded(bytes);
-  bytes = round_up(std::max(bytes, size_t{1}), kAlignment);
+  bytes = round_up(std::max(bytes, size_t{1}), kAllocationAlignment);
   if (bytes > spare_.size()) {
     const size_t size = bytes > kSlabBytes / 8 ? bytes : kSlabBytes;
     const std::span fresh(allocations_.emplace_back(runtime_.allocate(size)).get(), size);

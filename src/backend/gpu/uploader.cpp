@@ -13,14 +13,14 @@ constexpr int kPieceBytes = 512 << 10;
 constexpr size_t kMostPieces = 4096;
 constexpr size_t kTableBytes = kMostPieces * sizeof(kernels::Piece);
 /// More threads than this do not read the page cache faster than the link takes it.
-constexpr int kMostThreads = 12;
+constexpr int kMostUploadThreads = 12;
 
 }  // namespace
 
 Uploader::Uploader(Runtime& runtime, size_t batch_bytes)
     : runtime_(runtime),
       batch_bytes_(batch_bytes),
-      pool_(std::min(ThreadPool::default_threads(), kMostThreads)),
+      pool_(std::min(ThreadPool::default_threads(), kMostUploadThreads)),
       pinned_{runtime.allocate_host(kTableBytes + batch_bytes_), runtime.allocate_host(kTableBytes + batch_bytes_)},
       staged_(runtime.allocate(kTableBytes + batch_bytes_)) {}
 

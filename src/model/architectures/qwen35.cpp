@@ -9,7 +9,7 @@ namespace {
 
 constexpr AttentionForm kAttention{.gated = true, .head_norms = true};
 
-BlockWeights mixer(const Scope& layer, const ops::Rope& rotation) {
+BlockWeights qwen35_mixer(const Scope& layer, const ops::Rope& rotation) {
   if (is_recurrent(layer)) return delta_net(layer, ops::Activation::silu);
   return attention(layer, rotation, kAttention);
 }
@@ -31,7 +31,7 @@ Weights hybrid(Source& source, FeedForward (*second_block)(const Scope&)) {
   Weights model;
   model.embeddings = embeddings(global);
   for (const Scope& layer : trunk_layers(source)) {
-    BlockWeights first_block = mixer(layer, rotation);
+    BlockWeights first_block = qwen35_mixer(layer, rotation);
     model.layers.push_back(layer_of(layer, std::move(first_block), second_block(layer)));
   }
   model.head_read = norm_read(global, "output_norm");

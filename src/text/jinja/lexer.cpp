@@ -14,7 +14,6 @@ namespace {
 
 using enum Token::Kind;
 
-constexpr size_t npos = std::string_view::npos;
 constexpr size_t kMaxNameBytes = 256;
 constexpr std::string_view kLongSymbols[] = {"**", "//", "==", "!=", "<=", ">="};
 constexpr std::string_view kShortSymbols = "+-*/%~<>=.,:|()[]{}";

@@ -63,7 +63,7 @@ Value remove_end(const Value& subject, const Arguments& arguments) {
 }
 
 template <Case style>
-Value recase(const Value& subject, const Arguments& arguments) {
+Value change_case_of(const Value& subject, const Arguments& arguments) {
   arguments.bind();
   return change_case(subject.string(), style);
 }
@@ -90,16 +90,18 @@ Value count_text(const Value& subject, const Arguments& arguments) {
   return int64_t{std::ssize(split(subject.string(), wanted.string(), kNoLimit)) - 1};
 }
 
-Value join(const Value& subject, const Arguments& arguments) {
+Value join_with(const Value& subject, const Arguments& arguments) {
   const Value items = elements(arguments.bind("iterable")[0]);
   TextBuilder out;
   for (const Value& item : items.list()) out << (&item == items.list().data() ? "" : subject.string()) << item.string();
   return out.take();
 }
 
-Value format(const Value& subject, const Arguments& arguments) { return format_braces(subject.string(), arguments); }
+Value format_with(const Value& subject, const Arguments& arguments) {
+  return format_braces(subject.string(), arguments);
+}
 
-Value items(const Value& subject, const Arguments&) { return entry_tuples(subject.dict()); }
+Value entries(const Value& subject, const Arguments&) { return entry_tuples(subject.dict()); }
 Value keys(const Value& subject, const Arguments&) { return elements(subject); }
 Value copy(const Value& subject, const Arguments&) { return subject; }
 
@@ -142,19 +144,19 @@ Builtin find_method(const Value& subject, std::string_view name) {
       {"endswith", has_any_end<kRight>},
       {"removeprefix", remove_end<kLeft>},
       {"removesuffix", remove_end<kRight>},
-      {"lower", recase<Case::kLower>},
-      {"upper", recase<Case::kUpper>},
-      {"capitalize", recase<Case::kCapitalized>},
-      {"title", recase<Case::kTitle>},
+      {"lower", change_case_of<Case::kLower>},
+      {"upper", change_case_of<Case::kUpper>},
+      {"capitalize", change_case_of<Case::kCapitalized>},
+      {"title", change_case_of<Case::kTitle>},
       {"replace", replace_method},
       {"find", find},
       {"rfind", rfind},
       {"count", count_text},
-      {"join", join},
-      {"format", format},
+      {"join", join_with},
+      {"format", format_with},
   };
   static const BuiltinTable of_dicts = {
-      {"items", items}, {"keys", keys}, {"values", values}, {"get", get}, {"copy", copy}};
+      {"items", entries}, {"keys", keys}, {"values", values}, {"get", get}, {"copy", copy}};
   static const BuiltinTable of_lists = {{"index", index}, {"count", count_items}, {"copy", copy}};
   if (subject.is_string()) return find_in(of_strings, name);
   if (subject.is_dict()) return find_in(of_dicts, name);

@@ -10,8 +10,6 @@
 namespace terrace::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class Parser : ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;
@@ -54,7 +52,7 @@ class Parser : ExpressionParser {
     if (name == "generation") return with_tag(statement, "endgeneration");
     if (name != "break" && name != "continue") reject(fmt::format("unexpected or unsupported tag '{}'", name));
     if (!in_loop_) reject(fmt::format("'{}' is outside a loop", name));
-    statement.kind = name == "break" ? Kind::kBreak : Kind::kContinue;
+    statement.kind = name == "break" ? Statement::Kind::kBreak : Statement::Kind::kContinue;
   }
 
   /// Closes the current tag, adds a block to `statement`, and returns the name of the tag that ended it.
@@ -66,7 +64,7 @@ class Parser : ExpressionParser {
   }
 
   void if_tag(Statement& statement) {
-    statement.kind = Kind::kIf;
+    statement.kind = Statement::Kind::kIf;
     std::string_view ender = "elif";
     while (ender == "elif") {
       statement.expressions.push_back(expressions(false));
@@ -84,7 +82,7 @@ class Parser : ExpressionParser {
   }
 
   void for_tag(Statement& statement) {
-    statement.kind = Kind::kFor;
+    statement.kind = Statement::Kind::kFor;
     statement.expressions.push_back(target());
     expect("in");
     statement.expressions.push_back(expressions(false));
@@ -104,23 +102,23 @@ class Parser : ExpressionParser {
   void set_tag(Statement& statement) {
     statement.expressions.push_back(target());
     if (accept("=")) {
-      statement.kind = Kind::kSet;
+      statement.kind = Statement::Kind::kSet;
       statement.expressions.push_back(expressions());
     } else {
-      statement.kind = Kind::kSetBlock;
+      statement.kind = Statement::Kind::kSetBlock;
       statement.expressions.push_back(more_filters(leaf(Expression::Kind::kCaptured)));
       body(statement, {"endset"});
     }
   }
 
   void filter_tag(Statement& statement) {
-    statement.kind = Kind::kFilter;
+    statement.kind = Statement::Kind::kFilter;
     statement.expressions.push_back(more_filters(filter(leaf(Expression::Kind::kCaptured))));
     body(statement, {"endfilter"});
   }
 
   void with_tag(Statement& statement, std::string_view ender) {
-    statement.kind = Kind::kWith;
+    statement.kind = Statement::Kind::kWith;
     while (peek().kind != Token::Kind::kBlockEnd) {
       if (!statement.expressions.empty()) expect(",");
       statement.expressions.push_back(target());
@@ -148,14 +146,14 @@ class Parser : ExpressionParser {
   }
 
   void macro_tag(Statement& statement) {
-    statement.kind = Kind::kMacro;
+    statement.kind = Statement::Kind::kMacro;
     statement.name = expect(Token::Kind::kName, "the name of a macro");
     signature(statement);
     macro_body(statement, "endmacro");
   }
 
   void call_tag(Statement& statement) {
-    statement.kind = Kind::kCall;
+    statement.kind = Statement::Kind::kCall;
     statement.name = "caller";
     if (at("(")) signature(statement);
     statement.expressions.push_back(expression());

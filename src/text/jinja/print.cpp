@@ -9,12 +9,11 @@
 
 #include "base/error.h"
 #include "text/jinja/operators.h"
+#include "text/jinja/strings.h"
 #include "text/unicode.h"
 
 namespace terrace::jinja {
 namespace {
-
-constexpr size_t npos = std::string_view::npos;
 
 /// fmt agrees with Python on the shortest digits and on when to use an exponent.
 std::string float_text(double value) {

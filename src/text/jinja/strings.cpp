@@ -11,8 +11,6 @@
 namespace terrace::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
 
 std::string_view trailing_character(std::string_view text) {

@@ -11,6 +11,8 @@
 /// Python's string operations on UTF-8 text. Each takes linear time, and charges the budget for it.
 namespace terrace::jinja {
 
+inline constexpr size_t npos = std::string_view::npos;
+
 bool is_space(int32_t code);
 /// The first character of a text that is not empty. A byte that is not UTF-8 belongs to the character before it.
 std::string_view leading_character(std::string_view text);

@@ -11,7 +11,7 @@ using kernels::Ending;
 using kernels::WideGeometry;
 using kernels::WideWork;
 
-constexpr int kMostCodebookBytes = 16 << 10;
+constexpr int kMostWideCodebookBytes = 16 << 10;
 /// Shared memory beyond this would take from the first-level cache, through which unpacked weights pass.
 constexpr int kUnpackedStages = 4;
 
@@ -69,7 +69,7 @@ void launch_wide(Context& context, const Stage& stage, WideWork work) {
     work.batches_first = stack_bytes(work.stack) > int64_t{2} * work.x.count * work.stack.parts[0].inputs;
   }
   const Matrix& coded = *std::ranges::max_element(parts(work.stack), {}, &Matrix::codebook_bytes);
-  if (coded.codebook_bytes <= kMostCodebookBytes) {
+  if (coded.codebook_bytes <= kMostWideCodebookBytes) {
     work.codebook = coded.codebook;
     work.codebook_bytes = coded.codebook_bytes;
   }

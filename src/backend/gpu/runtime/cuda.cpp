@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto kDeadline = std::chrono::minutes(5);
 /// A decode step ends sooner than a sleeping thread wakes, so short waits spin.
-constexpr auto kSpinTime = std::chrono::milliseconds(50);
+constexpr auto kQueueSpinTime = std::chrono::milliseconds(50);
 /// Of a multiprocessor's fast memory. The rest is its first-level cache.
 constexpr int kSharedPercent = 85;
 
@@ -146,7 +146,7 @@ class CudaRuntime final : public Runtime {
     while ((status = cudaStreamQuery(stream_)) == cudaErrorNotReady) {
       const auto waited = std::chrono::steady_clock::now() - start;
       if (waited > kDeadline) fail("the {} did not answer for {} minutes", chip_.name, kDeadline.count());
-      if (waited > kSpinTime) std::this_thread::sleep_for(std::chrono::microseconds(200));
+      if (waited > kQueueSpinTime) std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
     check(status, "run a step");
   }
