@@ -1,8 +1,9 @@
 option(TERRACE_FUZZ "Build everything under ASan and UBSan, and each NAME_fuzz.cpp with libFuzzer (needs Clang)" OFF)
+set(TERRACE_FUZZ_LEVEL 1 CACHE STRING "How far the fuzzers are optimised")
 
 if(TERRACE_FUZZ)
   target_compile_options(terrace_options INTERFACE
-    -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+    -O${TERRACE_FUZZ_LEVEL} -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
   target_compile_definitions(terrace_options INTERFACE _GLIBCXX_ASSERTIONS)
   target_link_options(terrace_options INTERFACE -fsanitize=address,undefined)
 endif()
@@ -21,3 +22,11 @@ foreach(source ${sources})
   target_link_libraries(${name} PRIVATE terrace_format $<TARGET_NAME_IF_EXISTS:terrace_text>)
   add_dependencies(fuzzers ${name})
 endforeach()
+
+# The server's library would bring in every back end.
+if(TERRACE_FUZZ)
+  set(sources dialects/anthropic dialects/completions dialects/openai dialects/responses history job json reply_builder
+    served_model ../engine/logit_row ../engine/request ../engine/sampler)
+  list(TRANSFORM sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/server/\\0.cpp")
+  target_sources(request_fuzz PRIVATE ${sources})
+endif()

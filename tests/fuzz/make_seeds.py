@@ -21,6 +21,48 @@ TEXTS = {
     "schema": [json.dumps({"properties": PROPERTIES, "required": ["a"]}), r"^(?!a)(\w|[^b-d]{1,2})+$"],
 }
 
+FUNCTION = {"name": "f", "parameters": {"type": "object", "properties": {"input": {"type": "integer"}}}}
+TEXT = [{"type": "text", "text": "a"}]
+# In the order of request_fuzz.cpp's dialects.
+REQUESTS = [
+    {
+        "messages": [
+            {"role": "system", "content": TEXT},
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": id, "function": FUNCTION | {"arguments": "{}"}} for id in "12"],
+            },
+            {"role": "tool", "tool_call_id": "2", "content": "b"},
+        ],
+        "tools": [{"type": "function", "function": FUNCTION}, {"type": "custom", "custom": {"name": "g"}}],
+        "tool_choice": "auto",
+        "logprobs": True,
+        "chat_template_kwargs": {"enable_thinking": True},
+    },
+    {"prompt": [[1, 2]], "logprobs": 1, "stop": ["a"], "max_tokens": 9, "temperature": 0.5},
+    {
+        "input": [
+            {"role": "user", "content": "a"},
+            {"type": "reasoning", "summary": TEXT},
+            {"type": "custom_tool_call", "call_id": "1", "name": "f", "input": "b"},
+            {"type": "custom_tool_call_output", "call_id": "1", "output": TEXT},
+        ],
+        "tools": [{"type": "custom", "name": "f"}, {"type": "namespace", "name": "n", "tools": []}],
+        "reasoning": {"effort": "low", "summary": "auto"},
+        "text": {"format": {"type": "text"}},
+    },
+    {
+        "system": TEXT,
+        "messages": [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": TEXT}, *TEXT]},
+        ],
+        "tools": [{"name": "f", "input_schema": FUNCTION["parameters"]}],
+        "tool_choice": {"type": "auto"},
+        "thinking": {"type": "enabled", "budget_tokens": 9},
+    },
+]
+
 
 def write_gguf(path, add_content):
     writer = gguf.GGUFWriter(path, "llama")
@@ -47,12 +89,16 @@ def add_tensors(writer, kind):
 
 
 def main(folder):
-    for name in ("gguf", "safetensors", *TEXTS):
+    for name in ("gguf", "request", "safetensors", *TEXTS):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, texts in TEXTS.items():
         for rules in range(8):
             for index, text in enumerate(texts):
                 (folder / name / f"{rules}-{index}").write_text(chr(rules) + text)
+    for dialect, request in enumerate(REQUESTS):
+        for stream in (False, True):
+            body = json.dumps(request | {"stream": stream}, separators=(",", ":"))
+            (folder / "request" / f"{dialect}-{stream}").write_text(chr(dialect) + body)
     write_gguf(folder / "gguf/keys", add_keys)
     for kind in gguf.GGML_QUANT_SIZES:
         write_gguf(folder / "gguf" / kind.name, lambda writer, kind=kind: add_tensors(writer, kind))
