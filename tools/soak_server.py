@@ -7,6 +7,7 @@ Prints one JSON object. Fails on a crash, a stall, a wrong status, or a request 
 """
 
 import argparse
+import contextlib
 import http.client
 import json
 import random
@@ -17,6 +18,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -155,29 +157,36 @@ def soak(port: int, process: int, requests: int, clients: int) -> dict[str, Any]
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--requests", type=int, default=10_000)
-    parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("command", nargs="+", help="starts a server on 127.0.0.1")
-    arguments = parser.parse_args()
-    with subprocess.Popen(arguments.command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
+@contextlib.contextmanager
+def running(command: list[str]) -> Iterator[tuple[int, subprocess.Popen[str]]]:
+    """Gives the port and the process of a server, which must then stop cleanly."""
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, errors="replace") as server:
         log, line = server.stderr, ""
         assert log is not None
         for line in log:
-            if started := re.search(r"serving \S+ at http://127\.0\.0\.1:(\d+)$", line):
+            if started := re.search(r"serving .+ at http://127\.0\.0\.1:(\d+)$", line):
                 break
         else:
             sys.exit(f"the server did not start: {line}")
         threading.Thread(target=log.read, daemon=True).start()
         try:
-            print(json.dumps(soak(int(started[1]), server.pid, arguments.requests, arguments.clients)))
+            yield int(started[1]), server
             server.terminate()
             server.wait(STALL_SECONDS)
         finally:
             server.kill()
     if server.returncode != 0:
         sys.exit(f"the server ended with status {server.returncode}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("command", nargs="+", help="starts a server on 127.0.0.1")
+    arguments = parser.parse_args()
+    with running(arguments.command) as (port, server):
+        print(json.dumps(soak(port, server.pid, arguments.requests, arguments.clients)))
 
 
 if __name__ == "__main__":

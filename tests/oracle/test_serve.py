@@ -17,7 +17,7 @@ from serving import Server, raw_request, wait_until, write_text_files
 CITY = {"type": "string", "enum": ["Paris", "Oslo"]}
 WEATHER = {"type": "object", "properties": {"city": CITY}, "required": ["city"], "additionalProperties": False}
 TOOLS = {"get_weather": WEATHER}
-SOAK = Path(__file__).parents[2] / "tools" / "soak_server.py"
+CHECK = Path(__file__).parents[2] / "tools" / "check_server.py"
 
 
 def command(*options):
@@ -121,10 +121,11 @@ def test_listening_beyond_loopback_without_a_key_is_warned_of(tmp_path):
     assert "set --api-key" not in execute(*open_to_all, "--api-key", "a").stderr
 
 
-def test_a_short_soak(model):
-    result = execute(sys.executable, SOAK, "--requests", 200, "--", *command("-m", model, "--queue", 16))
+def test_a_short_soak_and_the_check_for_cards(model):
+    server = [BUILD / "terrace", "serve", "-m", model, "--device", "cpu", "--threads", 1, "-c", 8192, "--queue", 16]
+    result = execute(sys.executable, CHECK, "--requests", 200, "--", *server)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert json.loads(result.stdout)["outcomes"].keys() >= {"200", "400", "disconnect"}
+    assert json.loads(result.stdout)["soak"]["outcomes"].keys() >= {"200", "400", "disconnect"}
 
 
 @pytest.fixture(scope="module")
