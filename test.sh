@@ -3,11 +3,12 @@
 #   --real-weights  also run the tests that download published models
 #   --werror        treat compiler warnings as errors from now on
 #   --races         also run the tests under ThreadSanitizer from now on
-# Other arguments go to pytest.
+# Other arguments go to pytest. TERRACE_BUILD names another folder than build/.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$(realpath "$0")")/tools/setup.sh"
 cd "$root"
+export TERRACE_BUILD=${TERRACE_BUILD:-$root/build}
 
 options=(TERRACE_TESTS=ON TERRACE_SIM=ON TERRACE_CUDA="$(cuda_choice)" TERRACE_HIP="$(hip_choice)")
 pytest_arguments=()
@@ -24,9 +25,9 @@ install_packages libboost-context-dev libgmock-dev libgtest-dev python3-venv
 install_python &
 installing=$!
 trap wait EXIT
-configure build "${options[@]}"
-build build all
+configure "$TERRACE_BUILD" "${options[@]}"
+build "$TERRACE_BUILD" all
 wait "$installing"
 
-ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error
-TERRACE_BUILD=$root/build "$venv/bin/pytest" -q "${pytest_arguments[@]}"
+ctest --test-dir "$TERRACE_BUILD" --parallel "$(nproc)" --output-on-failure --no-tests=error
+"$venv/bin/pytest" -q "${pytest_arguments[@]}"

@@ -3,6 +3,10 @@ target_include_directories(terrace_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 # Contraction is off everywhere: a fused multiply-add is written out where the arithmetic has one.
 target_compile_options(terrace_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;$<$<BOOL:${TERRACE_WERROR}>:-Werror>>")
+if(CMAKE_UNITY_BUILD)
+  # GCC takes a source file that is included for a header, in which a type of no linkage would be a mistake.
+  target_compile_options(terrace_options INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Precompiled.cmake)
 terrace_precompile(terrace_headers)

@@ -7,6 +7,10 @@ venv=$root/.venv
 build_packages=(ca-certificates cmake g++ ninja-build pkg-config libboost-dev libcli11-dev libcurl4-openssl-dev
   libfmt-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev)
 
+# For a build that is made once: a folder's files are compiled as one, which instantiates their templates only once.
+# shellcheck disable=SC2034
+as_one_file=(CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0)
+
 say() { printf '%s\n' "$*" >&2; }
 
 die() {
