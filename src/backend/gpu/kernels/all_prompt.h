@@ -19,15 +19,15 @@ namespace terrace::gpu::kernels {
 template <class... Tasks>
 using InBothParts = List<InParts<Tasks, SmallParts>..., InParts<Tasks, LargeParts>...>;
 
-using PromptProducts = InBothParts<PromptProduct, PromptGated, HyperMix>;
+using ForThisVendor = InBothParts<PromptProduct, PromptGated, HyperMix>;
 #else
-using PromptProducts = List<PromptProduct, PromptGated, HyperMix>;
+using ForThisVendor = List<PromptProduct, PromptGated, HyperMix, Flash<256>>;
 #endif
 
-using PromptTiled = List<DeltaPrepare, DeltaScan, ScoreTiles, Flash<128>, Flash<256>>;
+using PromptTiled = List<DeltaPrepare, DeltaScan, ScoreTiles, Flash<128>>;
 
-using AllPrompt = decltype(PromptProducts{} + PromptTiled{} +
-                           List<HyperActivate, DeltaFinish, MarkKeys, Route, BatchPairs, MixExperts>{});
+using AllPrompt = decltype(ForThisVendor{} + PromptTiled{} +
+                           List<HyperActivate, DeltaFinish, MarkKeys, Route, BatchPairs, PlacePairs, MixExperts>{});
 
 /// Those that `matrix=on` replaces with a second build.
 using Tiled = decltype(PromptTiled{} + List<Attend>{});

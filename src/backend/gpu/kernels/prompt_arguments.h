@@ -160,7 +160,8 @@ struct FlashWork {
   Input out;
 };
 
-/// For heads of up to `kSize`. A team has 16 queries. Grid: (block of queries and then cached head, 1, run).
+/// A team has 16 queries, and `kSize` of their results. AMD chips have the registers for 128.
+/// Grid: (block of queries and then cached head, head size over `kSize`, run).
 template <int kSize>
 struct Flash : Bounds<8, kSize == 128 ? 2 : 1> {
   static constexpr const char* kName = kSize == 128 ? "flash_128" : "flash_256";
@@ -179,6 +180,7 @@ struct Pairs {
   float* shares;
   int32_t* places;  ///< in the list sorted by expert
   int32_t* rows;    ///< of each place
+  int32_t* starts;  ///< the first place of each expert
   int32_t* counts;  ///< of each expert; zero between layers
 };
 
@@ -190,14 +192,21 @@ struct Route : Bounds<4> {
   Pairs pairs;
 };
 
-/// Sorts the pairs by expert, with a thread for each expert. Batches past the last are empty. Grid: one block.
+/// Cuts the list into batches, with a thread for each expert. Batches past the last are empty. Grid: one block.
 struct BatchPairs : Bounds<32> {
   static constexpr const char* kName = "batch_pairs";
-  static constexpr int kSharedBytes = (32 * kMaxTeams + 64) * 4;
+  static constexpr int kSharedBytes = 64 * 4;
   Pairs pairs;
-  int rows, experts, used;
+  int experts;
   ExpertBatch* batches;
   int batch_count;
+};
+
+/// Sorts the pairs by expert. Grid: (pairs over threads).
+struct PlacePairs : Bounds<8> {
+  static constexpr const char* kName = "place_pairs";
+  Pairs pairs;
+  int rows, used;
 };
 
 /// `out` holds the shared expert's result, and gets the mixture. Grid: (row).

@@ -102,7 +102,7 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
   const QueryBlock block(work, 16 * teams());
   await_inputs();
   if (block.count() <= 0) return;
-  const int size = cache.head_size, pitch = size + 8, all_keys = block.keys();
+  const int size = cache.head_size, pitch = size + 8, all_keys = block.keys(), first_value = block_y() * kSize;
   auto* queries = carve<uint16_t>(shared, 16 * teams() * pitch);
   auto *keys = carve<uint16_t>(shared, Softmax::kKeys * pitch),
        *values = carve<uint16_t>(shared, Softmax::kKeys * pitch);
@@ -112,7 +112,7 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
     for (int line = thread() / 8; line < lines; line += threads() / 8) {
       const uint16_t* from = line_at(line);
       TERRACE_UNROLL
-      for (int part = 0; part < kSize; part += 64) {
+      for (int part = 0; part < kMaxHeadSize; part += 64) {
         if (const int at = part + lane() % 8 * 8; at < size) start_copy(to + line * pitch + at, from + at);
       }
     }
@@ -139,7 +139,7 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
             load_tile_a([&](int line, int half) { return queries + (16 * team() + line) * pitch + k + 8 * half; });
         TERRACE_UNROLL
         for (int n = 0; n < Softmax::kTiles; ++n) {
-          multiply_add(scores[n], own,
+          multiply_now(scores[n], own,
                        load_tile_b([&](int line, int half) { return keys + (16 * n + line) * pitch + k + 8 * half; }));
         }
       }
@@ -159,9 +159,9 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
       const TileA weights = to_tile_a(scores[k], scratch);
       TERRACE_UNROLL
       for (int n = 0; n < kSize / 16; ++n) {
-        if (16 * n >= size) break;
-        multiply_add(sums[n], weights, load_tile_b_across([&](int line, int half) {
-                       return values + (16 * k + line) * pitch + 16 * n + 8 * half;
+        if (first_value + 16 * n >= size) continue;
+        multiply_now(sums[n], weights, load_tile_b_across([&](int line, int half) {
+                       return values + (16 * k + line) * pitch + first_value + 16 * n + 8 * half;
                      }));
       }
     }

@@ -25,7 +25,7 @@ struct Panels {
 /// Fills this thread's line with a span of its weight row.
 TERRACE_DEVICE void dequantise_span(const Matrix& matrix, const std::byte* tile, int span, const Panels& weights) {
   if (matrix.quantised()) {
-    const SpanOfHalves halves(matrix, tile, matrix.codebook, span, lane());
+    const SpanOfHalves<Reads::often> halves(matrix.type, matrix.inputs, tile, matrix.codebook, span, lane());
     TERRACE_UNROLL
     for (int index = 0; index < 16; ++index) store(weights.chunk(thread(), index), halves.chunk(index));
     return;

@@ -91,7 +91,7 @@ class ChunkPreparer {
       }
       TERRACE_UNROLL
       for (int t = 0; t < kTaps; ++t) {
-        if (tap + t > reach) break;
+        if (tap + t > reach) continue;
         const Quad weights = load<Quad>(layer_.taps + (tap + t) * layer_.history.width + channel);
         TERRACE_UNROLL
         for (int i = 0; i < kRows; ++i) totals[i] = fused(values[i + t], weights, totals[i]);
@@ -164,7 +164,9 @@ class ChunkPreparer {
       total *= i <= own ? row_decay : 1;
       float rest = i == own ? 1 : 0;
       TERRACE_UNROLL
-      for (int j = 0; j < i; ++j) rest = fused(-products_[(kDeltaChunk + i) * kDeltaChunk + j], inverse[j], rest);
+      for (int j = 0; j < kDeltaChunk; ++j) {
+        if (j < i) rest = fused(-products_[(kDeltaChunk + i) * kDeltaChunk + j], inverse[j], rest);
+      }
       inverse[i] = from_lane(beta, (lane() & 16) + i) * rest;
       const uint32_t pair = to_clamped_pair(ratio * inverse[i], ratio * products_[i * kDeltaChunk + own]);
       terms[i * layer_.value_heads].changes[own] = static_cast<uint16_t>(pair);
@@ -234,8 +236,9 @@ class ChunkScanner {
     const int part = thread() % 8 * 8, keys_at = layer_.key_heads * kDeltaSize;
     const int query_at = layer_.key_head(block_y()) * kDeltaSize;
     TERRACE_UNROLL
-    for (int first = from; first < from + kStageLines; first += kDeltaChunk) {
-      if (first >= run_.end) break;
+    for (int skipped = 0; skipped < kStageLines; skipped += kDeltaChunk) {
+      const int first = from + skipped;
+      if (first >= run_.end) continue;
       const int64_t index = run_.first_line + first + thread() / 8;
       const uint16_t* inputs = task_.chunks.inputs + index * layer_.history.width + part;
       Line& line = chunk_lines(first)[thread() / 8];
@@ -259,8 +262,8 @@ class ChunkScanner {
     TERRACE_UNROLL
     for (int k = 0; k < kKeyTiles; ++k) {
       const TileA state = to_tile_a(state_[k], scratch_);
-      multiply_add(errors, state, load_tile_b(keys(k)));
-      multiply_add(results, state,
+      multiply_now(errors, state, load_tile_b(keys(k)));
+      multiply_now(results, state,
                    load_tile_b([&](int line, int half) { return lines[line].query + 16 * k + 8 * half; }));
     }
     TERRACE_UNROLL
@@ -271,22 +274,22 @@ class ChunkScanner {
           fused(total == total ? -total : 0, errors.at[i], from_f16(line.value[16 * team() + TileSums::row(i)]));
       results.at[i] *= total;
     }
-    multiply_add(changes, to_tile_a(errors, scratch_),
+    multiply_now(changes, to_tile_a(errors, scratch_),
                  load_tile_b([&](int line, int half) { return lines[line].terms.changes + 8 * half; }));
-    multiply_add(results, to_tile_a(changes, scratch_),
+    multiply_now(results, to_tile_a(changes, scratch_),
                  load_tile_b([&](int line, int half) { return lines[line].terms.reads + 8 * half; }));
 
-    if (first + kDeltaChunk <= run_.end) {
+    // An unfinished chunk leaves the state as it is. A branch would keep this work from overlapping the rest.
+    const bool whole = first + kDeltaChunk <= run_.end;
+    const float total = whole ? lines[kDeltaChunk - 1].terms.gates.total : 1;
+    TERRACE_UNROLL
+    for (int i = 0; i < TileSums::kCount; ++i) changes.at[i] *= whole ? lines[TileSums::column(i)].terms.gates.rest : 0;
+    const TileA faded = to_tile_a(changes, scratch_);
+    TERRACE_UNROLL
+    for (int k = 0; k < kKeyTiles; ++k) {
       TERRACE_UNROLL
-      for (int i = 0; i < TileSums::kCount; ++i) changes.at[i] *= lines[TileSums::column(i)].terms.gates.rest;
-      const TileA faded = to_tile_a(changes, scratch_);
-      const float total = lines[kDeltaChunk - 1].terms.gates.total;
-      TERRACE_UNROLL
-      for (int k = 0; k < kKeyTiles; ++k) {
-        TERRACE_UNROLL
-        for (float& element : state_[k].at) element *= total;
-        multiply_add(state_[k], faded, load_tile_b_across(keys(k)));
-      }
+      for (float& element : state_[k].at) element *= total;
+      multiply_now(state_[k], faded, load_tile_b_across(keys(k)));
     }
 
     spread(results, *scratch_, true);
@@ -337,7 +340,7 @@ TERRACE_DEVICE void run(const DeltaFinish& task, std::byte* /*shared*/) {
   const Quad norm = load<Quad>(layer.norm + 4 * lane());
   TERRACE_UNROLL
   for (int i = 0; i < kEach; ++i) {
-    if (first + i >= layer.value_heads) break;
+    if (first + i >= layer.value_heads) continue;
     finish_delta_head(layer, row, first + i, from_halves(results[i].at[0], results[i].at[1]), gates[i], norm,
                       {.halves = task.heads.halves, .width = task.heads.width});
   }

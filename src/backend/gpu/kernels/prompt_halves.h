@@ -7,13 +7,14 @@
 namespace terrace::gpu::kernels {
 
 /// 128 inputs of one row of a tile, loaded and ready to be handed out as 16 chunks of eight f16.
+template <Reads kReads>
 class SpanOfHalves {
  public:
-  TERRACE_DEVICE SpanOfHalves(const Matrix& matrix, const std::byte* tile, const uint32_t* codebook, int span,
+  TERRACE_DEVICE SpanOfHalves(TensorType type, int inputs, const std::byte* tile, const uint32_t* codebook, int span,
                               int row) {
     // Only this much depends on the type, so the rest is compiled once.
-    blocks::visit(matrix.type, [&]<class Type>(Type) {
-      const SpanGroups groups = unpack_span<Type, Reads::often>(tile, matrix.inputs, codebook, span, row);
+    blocks::visit(type, [&]<class Type>(Type) {
+      const SpanGroups groups = unpack_span<Type, kReads>(tile, inputs, codebook, span, row);
       // An unsigned byte under 0x64 is the f16 1024 + byte. Codes without a bias may be negative, so they get one.
       constexpr bool kSigned = Type::kBias == 0 && !Type::kHasOffset;
       zero_ = (0x6400 + (kSigned ? 128 : Type::kBias)) * 0x10001;

@@ -27,23 +27,29 @@ TERRACE_DEVICE void run(const Route& task, std::byte* shared) {
 
 TERRACE_DEVICE void run(const BatchPairs& task, std::byte* shared) {
   await_inputs();
-  int *starts = carve<int>(shared, threads()), *spare = carve<int>(shared, 64);
+  int* spare = carve<int>(shared, 64);
   const int expert = thread(), count = expert < task.experts ? task.pairs.counts[expert] : 0;
   const int batches = ceil_div(count, +kPromptRows);
   const int start = block_prefix(count, spare), first_batch = block_prefix(batches, spare);
-  starts[expert] = start;
-  if (expert < task.experts) task.pairs.counts[expert] = 0;
+  if (expert < task.experts) {
+    task.pairs.starts[expert] = start;
+    task.pairs.counts[expert] = 0;
+  }
   if (thread() == threads() - 1) spare[32] = first_batch + batches;
   for (int i = 0; i < batches; ++i) {
     task.batches[first_batch + i] = {expert, start + i * kPromptRows, least(+kPromptRows, count - i * kPromptRows)};
   }
   block_sync();
   for (int i = spare[32] + thread(); i < task.batch_count; i += threads()) task.batches[i] = {};
-  for (int pair = thread(); pair < task.rows * task.used; pair += threads()) {
-    const int place = task.pairs.places[pair] + starts[task.pairs.experts[pair]];
-    task.pairs.places[pair] = place;
-    task.pairs.rows[place] = pair / task.used;
-  }
+}
+
+TERRACE_DEVICE void run(const PlacePairs& task, std::byte* /*shared*/) {
+  await_inputs();
+  const int pair = block_x() * threads() + thread();
+  if (pair >= task.rows * task.used) return;
+  const int place = task.pairs.places[pair] + task.pairs.starts[task.pairs.experts[pair]];
+  task.pairs.places[pair] = place;
+  task.pairs.rows[place] = pair / task.used;
 }
 
 TERRACE_DEVICE void run(const MixExperts& task, std::byte* /*shared*/) {

@@ -122,17 +122,18 @@ class TeamSoftmax {
     for_each_sum([&](float& sum, int i) { sum *= fades[HeldRows::of(i % 8)]; });
   }
 
-  /// `sum_at(i)` is element i % 8 of tile i / 8.
+  /// `sum_at(i)` is element i % 8 of tile i / 8 of the block's `kSize` values.
   template <int kSize, class SumAt>
   TERRACE_DEVICE void write(SumAt sum_at) const {
     const AttentionLayer& layer = work_.layer;
-    const int size = layer.cache.head_size;
+    const int size = layer.cache.head_size, first = block_y() * kSize + TileSums::column(0),
+              left = size - block_y() * kSize;
     const auto column = [](int i) { return i / 8 * 16 + HeldRows::offset(i % 8); };
     TERRACE_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const float share = 1 / sum<HeldRows::kLanes>(totals_[r]);
       const int row = block_.row(query(r)), at = block_.head(query(r)) * size;
-      const float* gates = layer.raw_queries.row(row) + 2 * at + size + TileSums::column(0);
+      const float* gates = layer.raw_queries.row(row) + 2 * at + size + first;
       TERRACE_UNROLL
       for (int i = 0; i < kSize / 2; ++i) {
         if (HeldRows::of(i % 8) != r) continue;
@@ -141,13 +142,13 @@ class TeamSoftmax {
       if (layer.gated) {
         TERRACE_UNROLL
         for (int i = 0; i < kSize / 2; ++i) {
-          if (HeldRows::of(i % 8) == r) sum_at(i) *= sigmoid(gates[i / 8 * 16 < size ? column(i) : 0]);
+          if (HeldRows::of(i % 8) == r) sum_at(i) *= sigmoid(gates[i / 8 * 16 < left ? column(i) : 0]);
         }
       }
-      uint16_t* out = work_.out.halves + int64_t{row} * work_.out.width + at + TileSums::column(0);
+      uint16_t* out = work_.out.halves + int64_t{row} * work_.out.width + at + first;
       TERRACE_UNROLL
       for (int i = 0; i < kSize / 2; i += HeldRows::kRun) {
-        if (HeldRows::of(i % 8) != r || i / 8 * 16 >= size || query(r) >= block_.count()) continue;
+        if (HeldRows::of(i % 8) != r || i / 8 * 16 >= left || query(r) >= block_.count()) continue;
         using Run = std::conditional_t<HeldRows::kRun == 2, uint32_t, uint16_t>;
         store(out + column(i), static_cast<Run>(to_clamped_pair(sum_at(i), sum_at(i + HeldRows::kRun - 1))));
       }

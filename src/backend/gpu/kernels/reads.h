@@ -8,7 +8,7 @@ namespace terrace::gpu::kernels {
 
 TERRACE_DEVICE void run(const Normalise& task, std::byte* shared) {
   const Streams& streams = task.streams;
-  const int row = block_x(), c = block_y();
+  const int row = block_x() / streams.count, c = block_x() % streams.count;
   float* stream = streams.stream(row, c);
   auto* kept = reinterpret_cast<float*>(shared) + 32;
   await_inputs();

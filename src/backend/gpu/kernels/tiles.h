@@ -11,12 +11,13 @@
 
 namespace terrace::gpu::kernels {
 
-/// A decode step reads a weight once. In a prompt, other blocks read it again. Held weights lie in shared memory.
-enum class Reads { once, often, held };
+/// A decode step reads a weight once. In a prompt, other blocks read it again. Held and staged weights lie in
+/// shared memory.
+enum class Reads { once, often, held, staged };
 
 template <class T, Reads kReads>
 TERRACE_DEVICE T load_weights(const std::byte* address) {
-  if constexpr (kReads == Reads::held) return load<T>(address);
+  if constexpr (kReads >= Reads::held) return load<T>(address);
   return kReads == Reads::once ? load_passing<T>(address) : load_constant<T>(address);
 }
 
@@ -90,9 +91,10 @@ TERRACE_DEVICE SpanGroups unpack_span(const std::byte* tile, int inputs, const u
   const auto unpack = [&](int j, const std::byte* block, int g) {
     groups.at[j] = Type::unpack(TiledBlock<Type, kReads>{block, codebook, row}, g);
   };
+  const auto block_at = [&](int offset) { return kReads == Reads::staged ? tile + offset : opaque(tile + offset); };
   if constexpr (Type::kValues > kSpanValues) {
     // With the half known at compile time, every offset and shift is a constant.
-    const std::byte* block = opaque(tile + ((span >> 1) * kBytes + 4 * row));
+    const std::byte* block = block_at((span >> 1) * kBytes + 4 * row);
     if ((span & 1) == 0) {
       TERRACE_UNROLL
       for (int j = 0; j < exact::kSpanGroups; ++j) unpack(j, block, j);
@@ -105,7 +107,7 @@ TERRACE_DEVICE SpanGroups unpack_span(const std::byte* tile, int inputs, const u
     TERRACE_UNROLL
     for (int b = 0; b < exact::kSpanGroups / kGroups; ++b) {
       const int index = least(span * (exact::kSpanGroups / kGroups) + b, last);
-      const std::byte* block = opaque(tile + (index * kBytes + 4 * row));
+      const std::byte* block = block_at(index * kBytes + 4 * row);
       TERRACE_UNROLL
       for (int g = 0; g < kGroups; ++g) unpack(b * kGroups + g, block, g);
     }

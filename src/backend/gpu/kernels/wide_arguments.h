@@ -12,7 +12,10 @@ enum class Ending { floats, bf16, gated, activated, mixed };
 /// No choice here changes a bit of the result.
 struct WideGeometry {
   int tiles;  ///< of an item: 4 or 8; only floats have the choice
-  int rows;   ///< of a batch: up to `kPromptRows`, in steps of 128 / `tiles`
+  int rows;   ///< of a batch: up to `kPromptRows`, in steps of 128 / `tiles`, unless tall
+
+  /// Four unpacked tiles times two halves of a batch, so that a weight is unpacked once for twice the rows.
+  TERRACE_INLINE bool tall() const { return rows > kPromptRows; }
 };
 
 /// Any prompt product. It is cut into items, each a group of tiles times a batch of rows. A block stays on its
@@ -36,14 +39,16 @@ struct WideWork {
   bool batches_first;  ///< whether neighbouring items share their tiles, and not their rows
   int fixed_cost;      ///< of an item, in rows
   int stages, tile_step_bytes;
-  const uint32_t* codebook;  ///< the one that is kept in shared memory
-  int codebook_bytes;
+  int room_bytes;                        ///< of each unpacking team
+  int codebooks_at[MatrixStack::kMost];  ///< in shared memory, for each part
+  int shared_bytes;
 
   TERRACE_INLINE int steps() const { return ceil_div(stack.parts[0].inputs, +kStep); }
   TERRACE_INLINE int passes() const { return ending == Ending::mixed ? streams : 1; }
   TERRACE_INLINE int weights_at() const { return geometry.rows * kLineBytes; }
   TERRACE_INLINE int stage_bytes() const { return round_up(weights_at() + geometry.tiles * tile_step_bytes, 1024); }
-  TERRACE_INLINE int shared_bytes() const { return stages * stage_bytes() + kSpareBytes + codebook_bytes; }
+  TERRACE_INLINE int spare_at() const { return stages * stage_bytes(); }
+  TERRACE_INLINE int rooms_at() const { return spare_at() + kSpareBytes; }
 };
 
 /// Eight teams unpack weights of any type to f16, for the first three endings. Grid: (multiprocessor).
@@ -54,7 +59,7 @@ struct WideUnpacked : Bounds<16> {
 
 /// Tiles are copied as they are, and become f16 in the multipliers' registers. They are Q2_0 if gated or bf16, and
 /// otherwise BF16. Grid: (multiprocessor).
-struct WideDirect : Bounds<12> {
+struct WideDirect : Bounds<16> {
   static constexpr const char* kName = "wide_direct";
   WideWork work;
 };

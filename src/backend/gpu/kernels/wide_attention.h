@@ -101,13 +101,15 @@ class WideAttention {
 
   template <class LineAt>
   static TERRACE_DEVICE void copy(std::byte* stage, LineAt line_at) {
-    std::byte* to = stage + line(0) * 128 + ((lane() ^ line(0)) & 7) * 16;
+    const uint16_t* from_lines[4];
+    TERRACE_UNROLL
+    for (int i = 0; i < 4; ++i) from_lines[i] = here(line_at(i) + lane() % 8 * 8);
+    const uint32_t to = shared_address(stage) + line(0) * 128 + ((lane() ^ line(0)) & 7) * 16;
     TERRACE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const uint16_t* from = line_at(i) + lane() % 8 * 8;
       TERRACE_UNROLL
       for (int panel = 0; panel < kSize / 64; ++panel)
-        start_copy(to + i * 16 * 128 + panel * kPanelBytes, from + 64 * panel);
+        start_copy_if(true, to + i * 16 * 128 + panel * kPanelBytes, from_lines[i] + 64 * panel);
     }
   }
 
@@ -135,10 +137,10 @@ TERRACE_DEVICE void run([[maybe_unused]] const WideFlash<kSize>& task, [[maybe_u
   WideAttention<kSize> attention(task.work, block, shared);
   block_sync();
   if (squad() >= 2) {
-    shed_registers<40>();
+    shed_registers<56>();
     attention.fill();
   } else {
-    claim_registers<232>();
+    claim_registers<224>();
     attention.attend();
   }
 #else

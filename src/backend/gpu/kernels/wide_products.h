@@ -18,6 +18,8 @@ struct FromLines {
   template <int kRows, int kParts>
   static TERRACE_DEVICE void multiply(const WideWork& work, Ring& ring, ItemSums& sums) {
     const int weights_at = work.weights_at() + squad() * 64 * WideWork::kLineBytes;
+    const int weights_apart = work.geometry.tall() ? 0 : 128 * WideWork::kLineBytes / 16;
+    const int rows_apart = work.geometry.tall() ? work.weights_at() / 2 / 16 : 0;
     Barrier last{};
     TERRACE_KEEP_LOOP
     for (int step = 0; step < work.steps(); ++step, ring.advance()) {
@@ -27,8 +29,8 @@ struct FromLines {
       TERRACE_UNROLL
       for (int i = 0; i < 4 * kParts; ++i) {
         const int part = i % kParts, k = i / kParts;
-        const uint64_t own = weights + part * 128 * WideWork::kLineBytes / 16 + 2 * k;
-        start_wide_product<kRows>(sums[part], own, rows + 2 * k);
+        start_wide_product<kRows>(sums[part], weights + (part * weights_apart + 2 * k),
+                                  rows + (part * rows_apart + 2 * k));
       }
       end_wide_products();
       finish_wide_products<1>();
@@ -46,7 +48,7 @@ struct FromRegisters {
   template <int kRows, int kParts>
   static TERRACE_DEVICE void multiply(const WideWork& work, Ring& ring, ItemSums& sums) {
     constexpr int kEach = 2 * kParts;
-    const int tile_at = work.weights_at() + team() / 2 * Tile::kStepBytes;
+    const int tile_at = here(work.weights_at() + team() / 2 * Tile::kStepBytes);
     TileA weights[2][kEach];
     const auto prepare = [&](const std::byte* stage, int half) {
       const Tile tile(stage + tile_at + half % kParts * 4 * Tile::kStepBytes);
@@ -187,7 +189,8 @@ TERRACE_DEVICE void write_sums(const WideWork& work, const WideSums& sums, int t
 template <class Source, Ending kEnding, int kParts, int kRows = 32 / kParts>
 TERRACE_DEVICE void multiply_item(const WideWork& work, const Item& item, Ring& ring) {
   if constexpr (kRows < kPromptRows) {
-    if (item.count > kRows) return multiply_item<Source, kEnding, kParts, kRows + 32 / kParts>(work, item, ring);
+    if (item.count > kRows && (!work.geometry.tall() || work.geometry.rows > 2 * kRows))
+      return multiply_item<Source, kEnding, kParts, kRows + 32 / kParts>(work, item, ring);
   }
   ItemSums sums = {};
   Source::template multiply<kRows, kParts>(work, ring, sums);
@@ -202,7 +205,10 @@ TERRACE_DEVICE void multiply_item(const WideWork& work, const Item& item, Ring& 
   } else {
     TERRACE_UNROLL
     for (int part = 0; part < kParts; ++part) {
-      write_sums<kEnding, kRows>(work, sums[part], 4 * (item.group * kParts + part), item);
+      const int skipped = work.geometry.tall() ? part * work.geometry.rows / 2 : 0;
+      write_sums<kEnding, kRows>(work, sums[part],
+                                 item.group * work.geometry.tiles + (work.geometry.tall() ? 0 : 4 * part),
+                                 {item.group, item.expert, item.first + skipped, item.count - skipped});
     }
   }
 }
@@ -241,27 +247,33 @@ template <class Experts, class Dense>
 TERRACE_DEVICE void multiply_any(const WideWork& work, const Item& item, Ring& ring) {
   if (work.ending == Ending::gated) return multiply_item<Experts, Ending::gated, 2>(work, item, ring);
   if (work.ending == Ending::bf16) return multiply_item<Experts, Ending::bf16, 2>(work, item, ring);
-  if (work.geometry.tiles == 8) return multiply_item<Dense, Ending::floats, 2>(work, item, ring);
+  if (work.geometry.tiles == 8 || work.geometry.tall())
+    return multiply_item<Dense, Ending::floats, 2>(work, item, ring);
   multiply_item<Dense, Ending::floats, 1>(work, item, ring);
 }
 
 /// A block's shared memory, and its share of the work.
 struct WideBlock {
+  static constexpr int kRingBytes = WideWork::kMostStages * Ring::kBarrierBytes;
+
   TERRACE_DEVICE WideBlock(const WideWork& work, std::byte* shared, int fillers)
-      : spare(shared + work.stages * work.stage_bytes()),
+      : spare(shared + work.spare_at()),
         ring(shared, work.stages, work.stage_bytes(), spare, fillers, WideWork::kMultipliers) {
-    for (int at = 4 * thread(); 4 * at < work.codebook_bytes; at += 4 * threads()) {
-      store(codebook() + at, load_constant<Words4>(work.codebook + at));
+    if (thread() < 8) Barrier{room_barriers().address + 8 * thread()}.reset(1);
+    TERRACE_KEEP_LOOP
+    for (int part = 0; part < work.stack.count; ++part) {
+      const Matrix& matrix = work.stack.parts[part];
+      for (int at = 16 * thread(); at < matrix.codebook_bytes; at += 16 * threads()) {
+        store(shared + work.codebooks_at[part] + at, load_constant<Words4>(matrix.codebook + at / 4));
+      }
     }
     await_inputs();
     Items::share_out(work, share());
     block_sync();
   }
 
-  TERRACE_DEVICE int* share() const {
-    return reinterpret_cast<int*>(spare + WideWork::kMostStages * Ring::kBarrierBytes);
-  }
-  TERRACE_DEVICE uint32_t* codebook() const { return reinterpret_cast<uint32_t*>(spare + WideWork::kSpareBytes); }
+  TERRACE_DEVICE Barrier room_barriers() const { return {shared_address(spare) + kRingBytes}; }
+  TERRACE_DEVICE int* share() const { return reinterpret_cast<int*>(spare + kRingBytes + 8 * 8); }
 
   std::byte* spare;
   Ring ring;
@@ -269,11 +281,11 @@ struct WideBlock {
 
 TERRACE_DEVICE void run(const WideUnpacked& task, std::byte* shared) {
   const WideWork& work = task.work;
-  WideBlock block(work, shared, 256 + 8);
+  WideBlock block(work, shared, work.geometry.tall() ? 128 + 4 : 256 + 8);
   Items items(work, block.share());
   if (squad() >= 2) {
     shed_registers<96>();
-    fill_unpacked(work, items, block.ring, block.codebook());
+    Unpacker(work, block.ring, shared, block.room_barriers()).run(items);
   } else {
     claim_registers<160>();
     for (; !items.done(); items.advance()) multiply_any<FromLines, FromLines>(work, items.item(), block.ring);
@@ -282,13 +294,13 @@ TERRACE_DEVICE void run(const WideUnpacked& task, std::byte* shared) {
 
 TERRACE_DEVICE void run(const WideDirect& task, std::byte* shared) {
   const WideWork& work = task.work;
-  WideBlock block(work, shared, 128 + 8);
+  WideBlock block(work, shared, 256 + 8);
   Items items(work, block.share());
   if (squad() >= 2) {
-    shed_registers<56>();
+    shed_registers<40>();
     fill_directly(work, items, block.ring);
   } else {
-    claim_registers<224>();
+    claim_registers<216>();
     for (; !items.done(); items.advance()) {
       const Item item = items.item();
       if (work.ending == Ending::mixed) {

@@ -13,8 +13,21 @@
 
 namespace terrace::gpu::lanes {
 
-/// Known to be the same in all lanes, so that what follows from it stays in uniform registers.
+/// Known to be the same in all lanes, so that what follows from them stays in uniform registers.
 TERRACE_DEVICE int squad() { return from_lane(team() / 4, 0); }
+TERRACE_DEVICE int uniform_team() { return from_lane(team(), 0); }
+
+/// By a whole team. True in one lane, and the compiler knows that it is only one.
+TERRACE_DEVICE bool leads_team() {
+  uint32_t leads;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(leads));
+  return leads != 0;
+}
+
+/// `prefetch`, by one thread.
+TERRACE_DEVICE void prefetch_alone(const std::byte* address, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
 
 /// By a whole squad, which gives up registers or waits for more.
 template <int kCount>
@@ -48,10 +61,13 @@ struct Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
-  /// One arrival for this thread, with a copy of a multiple of 16 bytes, or of none.
-  TERRACE_DEVICE void arrive_with(void* to, const void* from, int bytes) const {
+  /// One arrival for this thread, which will `bring` so many bytes.
+  TERRACE_DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
-    if (bytes == 0) return;
+  }
+
+  /// Copies a multiple of 16 bytes to shared memory.
+  TERRACE_DEVICE void bring(void* to, const void* from, int bytes) const {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                      shared_address(to)),
                  "l"(from), "r"(bytes), "r"(address)
@@ -67,10 +83,25 @@ struct Barrier {
   }
 };
 
-/// Keeps what follows from `value` inside the loop that needs it, where it takes no registers for long.
+/// Pins a value to this place: the compiler neither hoists what follows from it, nor computes it again later.
 TERRACE_DEVICE int here(int value) {
   asm volatile("" : "+r"(value));
   return value;
+}
+
+template <class T>
+TERRACE_DEVICE const T* here(const T* address) {
+  asm volatile("" : "+l"(address));
+  return address;
+}
+
+/// `start_copy` to a `shared_address`, or nothing if not `wanted`. Constant offsets from that cost no instruction.
+TERRACE_DEVICE void start_copy_if(bool wanted, uint32_t to, const void* from, bool zeros = false) {
+  asm volatile(
+      "{.reg .pred p, z; setp.ne.b32 p, %0, 0; setp.ne.b32 z, %3, 0; @p cp.async.cg.shared.global [%1], [%2], 16, "
+      "z;}" ::"r"(+wanted),
+      "r"(to), "l"(from), "r"(+zeros)
+      : "memory");
 }
 
 /// Stores four or eight bytes to device memory, with no branch around the work that makes them.

@@ -39,6 +39,16 @@ TERRACE_DEVICE uint32_t to_clamped_pair(float low, float high) {
 #endif
 }
 
+/// `multiply_add`, for unrolled runs of them. AMD's compiler would load all their operands first, into scratch memory.
+TERRACE_DEVICE void multiply_now(TileSums& sums, const TileA& a, const TileB& b) {
+  multiply_add(sums, a, b);
+#ifdef __HIP__
+  TERRACE_UNROLL
+  for (float& sum : sums.at) asm volatile("" : "+v"(sum)::"memory");
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 /// A team's own shared memory for one tile of f16.
 struct alignas(16) TileScratch {
   uint16_t at[16][24];

@@ -57,7 +57,9 @@ void select(Context& context, const AttentionLayer& layer, int first_row, int ro
 template <int kSize>
 void launch_flash(Context& context, const kernels::FlashWork& work, int queries, int runs) {
   const Stage stage{"attention.attend"};
-  const auto grid = [&](int each) { return Grid{ceil_div(queries, each) * work.layer.cache.heads, 1, runs}; };
+  const auto grid = [&](int each) {
+    return Grid{ceil_div(queries, each) * work.layer.cache.heads, ceil_div(work.layer.cache.head_size, kSize), runs};
+  };
   if (context.runtime().chip().wide_kernels && work.layer.cache.head_size == kSize) {
     const kernels::WideFlash<kSize> task{.work = work};
     return context.launch(stage, task, grid(task.kQueries), task.kSharedBytes);
@@ -111,7 +113,8 @@ void attend_prompt(Context& context, const ops::Step& step, const AttentionLayer
     const kernels::MarkKeys task{.step = layer.step, .indexer = indexer, .marks = marks, .end = gathering};
     context.launch({"indexer.select"}, task, {step.rows()}, marked_end / indexer.keys.block_tokens + 1);
   }
-  const auto launch = layer.cache.head_size <= 128 ? launch_flash<128> : launch_flash<256>;
+  const auto launch =
+      layer.cache.head_size <= 128 || context.runtime().chip().amd ? launch_flash<128> : launch_flash<256>;
   launch(context, {layer, marks, gathering, out}, most_shared_rows * group, static_cast<int>(step.runs.size()));
 }
 

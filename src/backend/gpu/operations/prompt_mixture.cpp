@@ -37,7 +37,8 @@ class PromptMixture final : public ops::Block {
             .hidden = halves(int64_t{rows} * used, bank_.gate.outputs),
             .shared_hidden = halves(rows, shared_.gate.outputs),
             .pairs = {workspace.take<int32_t>(rows, used), workspace.take<float>(rows, used),
-                      workspace.take<int32_t>(rows, used), workspace.take<int32_t>(rows, used), counts_},
+                      workspace.take<int32_t>(rows, used), workspace.take<int32_t>(rows, used),
+                      workspace.take<int32_t>(bank_.count, 1), counts_},
             .batches = workspace.take<ExpertBatch>(bank_.most_batches(rows), 1),
             .results = workspace.take<uint16_t>(int64_t{rows} * used, bank_.down.outputs)};
   }
@@ -68,13 +69,11 @@ class PromptMixture final : public ops::Block {
     const kernels::Route route{.logits = buffers.logits, .rows = x.rows, .pairs = buffers.pairs};
     context_.launch({"router"}, route, {ceil_div(x.rows, +route.kMaxTeams)},
                     size_t{route.kMaxTeams} * buffers.logits.shared_bytes());
-    const kernels::BatchPairs sort{.pairs = buffers.pairs,
-                                   .rows = x.rows,
-                                   .experts = bank_.count,
-                                   .used = bank_.used,
-                                   .batches = buffers.batches,
-                                   .batch_count = batches};
-    context_.launch({"router"}, sort, {}, sort.kSharedBytes);
+    const kernels::BatchPairs cut{
+        .pairs = buffers.pairs, .experts = bank_.count, .batches = buffers.batches, .batch_count = batches};
+    context_.launch({"router"}, cut, {}, cut.kSharedBytes);
+    const kernels::PlacePairs place{.pairs = buffers.pairs, .rows = x.rows, .used = bank_.used};
+    context_.launch({"router"}, place, {ceil_div(x.rows * bank_.used, 32 * place.kMaxTeams)});
 
     const auto multiply_ready = [&](const ReadyBatches& ready) { multiply_experts(x, buffers, ready); };
     if (tiers_ != nullptr) {

@@ -31,7 +31,7 @@ class PromptHyperRead final : public ops::Read {
     normalised.values = nullptr;
     const kernels::Normalise normalise{
         .streams = streams, .scale = matrices_.norm, .epsilon = matrices_.epsilon, .out = normalised};
-    context_.launch({"hyper.norm"}, normalise, {rows, streams.count}, (32 + streams.width) * sizeof(float));
+    context_.launch({"hyper.norm"}, normalise, {rows * streams.count}, (32 + streams.width) * sizeof(float));
     multiply_down({normalised, rows}, streams, buffers);
     const kernels::HyperMix mix{.up = matrices_.up,
                                 .x = {buffers.activated.halves, rows},
