@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/file_reader.h"
 
 namespace terrace {
 namespace {
@@ -32,6 +33,21 @@ std::span<const std::byte> map_whole(int descriptor, const std::filesystem::path
   const void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
   if (address == MAP_FAILED) fail_with_errno("map", path);
   return {static_cast<const std::byte*>(address), size};
+}
+
+void read_through(int descriptor, const File& file, int64_t offset, std::span<std::byte> out) {
+  if (offset < 0 || offset > file.size() || out.size() > static_cast<size_t>(file.size() - offset)) {
+    fail("cannot read {} bytes at offset {} of {}, which has {}", out.size(), offset, file.path().string(),
+         file.size());
+  }
+  while (!out.empty()) {
+    const ssize_t count = pread(descriptor, out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno("read", file.path());
+    if (count == 0) fail("{} became shorter while it was open", file.path().string());
+    offset += count;
+    out = out.subspan(count);
+  }
 }
 
 }  // namespace
@@ -62,19 +78,16 @@ int64_t File::bytes_held_in_ram() const {
   return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC || system.f_type == HUGETLBFS_MAGIC ? size() : 0;
 }
 
-void File::read(int64_t offset, std::span<std::byte> out) const {
-  if (offset < 0 || offset > size() || out.size() > static_cast<size_t>(size() - offset)) {
-    fail("cannot read {} bytes at offset {} of {}, which has {}", out.size(), offset, path_.string(), size());
-  }
-  while (!out.empty()) {
-    const ssize_t count = pread(descriptor_, out.data(), out.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_with_errno("read", path_);
-    if (count == 0) fail("{} became shorter while it was open", path_.string());
-    offset += count;
-    out = out.subspan(count);
-  }
+void File::read(int64_t offset, std::span<std::byte> out) const { read_through(descriptor_, *this, offset, out); }
+
+FileReader::FileReader(const File& file)
+    : file_(file), descriptor_(open(fmt::format("/proc/self/fd/{}", file.descriptor()).c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) fail_with_errno("open", file.path());
 }
+
+FileReader::~FileReader() { close(descriptor_); }
+
+void FileReader::read(int64_t offset, std::span<std::byte> out) const { read_through(descriptor_, file_, offset, out); }
 
 std::string read_file(const std::filesystem::path& path, int64_t limit) {
   const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);

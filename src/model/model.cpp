@@ -44,6 +44,9 @@ Model::Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capac
     ngrams_.resize(capacity.rows * table->row_bytes() * table->hash.heads());
     step_.ngrams = {table->type, table->columns * table->hash.heads(), 0, ngrams_.data()};
     readers_ = std::make_unique<ThreadPool>(kReaders);
+    // A table in many files has too many to open again, and its readers seldom meet at one.
+    for (int i = 0; i < kReaders && table->parts.size() == 1; ++i)
+      table_readers_.push_back(std::make_unique<FileReader>(*table->parts[0].file));
   }
 }
 
@@ -76,9 +79,9 @@ void Model::forward(ops::Path path, std::span<const Input> inputs, std::span<con
   step_.embeddings.rows = rows;
   if (weights_.ngram_table) step_.ngrams.rows = rows;
   if (readers_ && rows >= kRowsForReaders) {
-    readers_->for_each(rows, [this](int64_t row, int /*thread*/) { gather(row); });
+    readers_->for_each(rows, [this](int64_t row, int thread) { gather(row, thread); });
   } else {
-    for (int row = 0; row < rows; ++row) gather(row);
+    for (int row = 0; row < rows; ++row) gather(row, 0);
   }
   device_.run(step_, [this] { apply_layers(); });
   drafted_ = false;
@@ -90,14 +93,19 @@ void Model::draft(std::span<const DraftInput> inputs) {
   draft_head_->follow(step_, inputs);
 }
 
-void Model::gather(int64_t row) {
+void Model::gather(int64_t row, int thread) {
   const std::span<const int32_t> tokens = prefixes_[row];
   const MatrixView entry = weights_.embeddings.slice(tokens.back(), 1);
   std::memcpy(&embeddings_[row * entry.bytes()], entry.data, entry.bytes());
   if (const auto& table = weights_.ngram_table) {
     const int heads = table->hash.heads();
     for (int head = 0; head < heads; ++head) {
-      table->read(tokens, head, &ngrams_[(row * heads + head) * table->row_bytes()]);
+      const std::span out(&ngrams_[(row * heads + head) * table->row_bytes()], table->row_bytes());
+      if (table_readers_.empty()) {
+        table->read(tokens, head, out.data());
+      } else {
+        table_readers_[thread]->read(table->parts[0].offset + table->hash.row(tokens, head) * table->row_bytes(), out);
+      }
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/file_reader.h"
 #include "base/thread_pool.h"
 #include "model/checkpoint.h"
 #include "model/draft_head.h"
@@ -37,7 +38,7 @@ class Model {
 
  private:
   void check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const;
-  void gather(int64_t row);
+  void gather(int64_t row, int thread);
   void apply_layers();
 
   const Weights& weights_;
@@ -57,6 +58,7 @@ class Model {
   std::vector<std::span<const int32_t>> prefixes_;  ///< for each row, its sequence up to and including its token
   std::vector<std::byte> embeddings_, ngrams_;
   std::unique_ptr<ThreadPool> readers_;
+  std::vector<std::unique_ptr<FileReader>> table_readers_;  ///< by thread, or none
 };
 
 }  // namespace terrace::model
