@@ -15,21 +15,21 @@ from pathlib import Path
 
 DECODE = r"DecodeProduct|DecodeGated|HyperDown|HyperUp|ExpertsUp|ExpertsDown"
 PROMPT = r"InParts"
-MATRIX_ATTEND = r"Attend/matrix"
+TILED = r"(Attend|Flash<128>|ScoreTiles|DeltaPrepare|DeltaScan)"
 
 # VGPRs, for waves of 64 and of 32. The first pattern that matches a kernel's name counts.
 REGISTER_BUDGETS = {
-    r"Geometry<16>|DeltaScan": (144, 144),
+    r"Geometry<16>": (144, 144),
     r"Geometry<64>": (256, 256),
     r"Attend": (256, 256),
-    r"ScoreBlocks<8": (192, 192),
+    r"ScoreTiles|Flash|DeltaScan": (192, 192),
     r"": (128, 128),
 }
 
-DOT = {DECODE: ["v_dot4", "v_perm_b32"], PROMPT: ["v_dot4", "v_dot2", "v_perm_b32"], r"Attend$": ["v_dot2"]}
+DOT = {DECODE: ["v_dot4", "v_perm_b32"], PROMPT: ["v_dot4", "v_dot2", "v_perm_b32"], f"{TILED}$": ["v_dot2"]}
 WMMA = {
     PROMPT: ["v_wmma_i32_16x16x16_iu8", "v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"],
-    MATRIX_ATTEND: ["v_wmma_f32_16x16x16_f16"],
+    f"{TILED}/matrix": ["v_wmma_f32_16x16x16_f16"],
 }
 PORTABLE = {f"{DECODE}|{PROMPT}": ["v_perm_b32"]}
 
