@@ -12,6 +12,10 @@ constexpr int kBlocksPerMove = 16;
 constexpr int64_t kUsualWaveBytes = 48 << 20;
 constexpr int kRowsPerWaveExpert = 2;
 
+int guessed_waves(const ExpertLayer& layer, int rows) {
+  return std::min(kWavesAhead, rows * layer.bank.used / layer.bank.count / kRowsPerGuess);
+}
+
 }  // namespace
 
 Streamer::Streamer(Context& context, const ExpertLayers& layers, const ExpertSlots& cache,
@@ -57,11 +61,20 @@ int64_t Streamer::wave_bytes(int rows) const {
 
 std::span<std::byte> Streamer::idle_memory() const {
   const int rows = context_.most_rows(ops::Path::prompt);
-  return std::span(memory_.get(), budget_->waves_bytes()).subspan(rows > 0 ? (kWavesAhead + 1) * wave_bytes(rows) : 0);
+  const int waves = rows == 0 ? 0 : uses_ring(rows) ? kWavesAhead + 1 : 1;
+  return std::span(memory_.get(), budget_->waves_bytes()).subspan(waves * wave_bytes(rows));
+}
+
+/// A short prompt routes to scattered experts, which a kernel reads faster than the copy engine does one by one, and
+/// has little work for the link to hide behind.
+bool Streamer::uses_ring(int rows) const {
+  return !source_->pinned() ||
+         most_of(layers_, [&](const ExpertLayer& layer) { return guessed_waves(layer, rows); }) > 0;
 }
 
 void Streamer::begin_step(int rows) {
   rows_ = rows;
+  uses_ring_ = uses_ring(rows);
   wave_bytes_ = wave_bytes(rows);
   uses_.clear();
   guess_waves(0);
@@ -86,18 +99,25 @@ void Streamer::run(int layer, const ExpertBatch* batches, int count,
   for (const kernels::Move* moves = tables_.device.moves; !waves_.empty() && waves_.front().layer == layer;) {
     const Wave wave = std::move(waves_.front());
     waves_.pop_front();
-    --started_;
-    ring_[wave.segment].queue->finish();
-    if (wave.moves > 0) {
-      const kernels::Fetch task{.moves = moves, .count = wave.moves, .abreast = wave.moves};
-      context_.launch({"experts.stream", wave.moves * layers_[layer].slot_bytes()}, task, {kBlocksPerMove, wave.moves},
-                      task.stage.shared_bytes());
-      moves += wave.moves;
-      // After this the segment may be filled again.
-      context_.runtime().finish();
-    }
+    fetch(wave, moves);
+    moves += wave.moves;
     multiply_next(wave);
   }
+}
+
+void Streamer::fetch(const Wave& wave, const kernels::Move* moves) {
+  const ExpertLayer& layer = layers_[wave.layer];
+  for (const MatrixView& part : layer.parts(0)) statistics_.streamed_bytes += std::ssize(wave.experts) * part.bytes();
+  if (uses_ring_) {
+    --started_;
+    ring_[wave.segment].queue->finish();
+  }
+  if (wave.moves == 0) return;
+  const Grid grid = uses_ring_ ? Grid{kBlocksPerMove, wave.moves} : layer.fetch_grid();
+  const kernels::Fetch task{.moves = moves, .count = wave.moves, .abreast = grid.y};
+  context_.launch({"experts.stream", wave.moves * layer.slot_bytes()}, task, grid, task.stage.shared_bytes());
+  // After this the segment may be filled again.
+  if (uses_ring_) context_.runtime().finish();
 }
 
 void Streamer::read_routing(int layer, const ExpertBatch* batches, int count) {
@@ -126,8 +146,7 @@ void Streamer::plan_waves(int layer, size_t most_waves, const std::function<bool
 }
 
 void Streamer::guess_waves(int layer) {
-  const ExpertBank& bank = layers_[layer].bank;
-  plan_waves(layer, std::min(kWavesAhead, rows_ * bank.used / bank.count / kRowsPerGuess), [](int) { return true; });
+  plan_waves(layer, guessed_waves(layers_[layer], rows_), [](int) { return true; });
 }
 
 Streamer::Wave Streamer::send_tables(int layer) {
@@ -150,7 +169,10 @@ Streamer::Wave Streamer::send_tables(int layer) {
     for (int index = 0; index < std::ssize(wave.experts); ++index) {
       if (routed_[wave.experts[index]].empty()) continue;
       std::array<const std::byte*, 3> sources{};
-      for (int part = 0; part < 3; ++part) sources[part] = segment_memory(wave.segment) + offset(wave, index, part);
+      for (int part = 0; part < 3; ++part) {
+        sources[part] = uses_ring_ ? segment_memory(wave.segment) + offset(wave, index, part)
+                                   : layers_[layer].mapped[3 * wave.experts[index] + part];
+      }
       std::byte* slot = memory_.get() + index * layers_[layer].slot_bytes();
       *move++ = layers_[layer].move(sources.data(), slot);
       add(wave, wave.experts[index], slot);
@@ -161,7 +183,7 @@ Streamer::Wave Streamer::send_tables(int layer) {
 }
 
 void Streamer::start_waves() {
-  while (started_ < std::min<size_t>(waves_.size(), kWavesAhead)) start(waves_[started_++]);
+  while (uses_ring_ && started_ < std::min<size_t>(waves_.size(), kWavesAhead)) start(waves_[started_++]);
 }
 
 /// All gates come first, as in a file, so that neighbouring experts share a copy.
@@ -179,7 +201,6 @@ void Streamer::start(const Wave& wave) {
         stretches_.push_back({view.data, offset(wave, index, part), 0});
       }
       stretches_.back().bytes += view.bytes();
-      statistics_.streamed_bytes += view.bytes();
     }
   }
   const Segment& segment = ring_[wave.segment];

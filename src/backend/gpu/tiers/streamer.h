@@ -51,6 +51,7 @@ class Streamer {
   };
 
   int64_t wave_bytes(int rows) const;
+  bool uses_ring(int rows) const;
   std::byte* segment_memory(int segment) const { return memory_.get() + (segment + 1) * wave_bytes_; }
   void read_routing(int layer, const ExpertBatch* batches, int count);
   /// Adds waves for the layer's missing experts that `wanted` accepts, until there are `most_waves`.
@@ -58,6 +59,8 @@ class Streamer {
   void guess_waves(int layer);
   /// Returns the cached experts, as a wave that needs no move.
   Wave send_tables(int layer);
+  /// Retiles a wave's experts into the slots that it is multiplied from.
+  void fetch(const Wave& wave, const kernels::Move* moves);
   void start_waves();
   void start(const Wave& wave);
   /// Where a part of a wave's expert lies in its segment.
@@ -77,6 +80,7 @@ class Streamer {
   std::array<Segment, kWavesAhead> ring_;
   Memory memory_;  ///< the tiles of one wave, then the ring
 
+  bool uses_ring_ = true;  ///< in this step; if not, waves are fetched straight from RAM
   int rows_ = 0, next_segment_ = 0;
   std::deque<Wave> waves_;
   size_t started_ = 0;
