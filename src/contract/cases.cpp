@@ -230,6 +230,15 @@ Case row_counts(TensorType type) {
   return test_case;
 }
 
+/// Takes the blocks of Hopper's F16 product through several jobs each, in batches of several sizes.
+Case many_jobs() {
+  Case test_case = plain_feed_forward("feed_forward_large_F16", F16, 96, 8480);
+  test_case.large = true;
+  test_case.prompt_cuts = {1, 17, 33, 65, 129};
+  test_case.tokens = 245;
+  return test_case;
+}
+
 struct MixtureShape {
   TensorType in, out, shared;
   int width, inner, experts, used;
@@ -401,6 +410,7 @@ std::vector<Case> operation_cases() {
       product(BF16, 320, 333),
       row_counts(Q8_0),
       row_counts(BF16),
+      row_counts(F16),
       layer(Q8_0, 4),
       layer(Q4_0, 1),
       layer(BF16, 1),
@@ -431,6 +441,7 @@ void add_large_shapes(std::vector<Case>& all) {
        }) {
     all.emplace_back(shortened(shape, 3)).large = true;
   }
+  all.push_back(many_jobs());
 }
 
 void add_odd_shapes(std::vector<Case>& all) {

@@ -4,7 +4,7 @@
 
 namespace terrace::gpu {
 
-/// A dense feed-forward block, or a mixture's shared expert.
+/// A mixture's shared expert.
 struct GatedMatrices {
   GatedMatrices(Storage& storage, const ops::FeedForwardWeights& weights)
       : gate(storage.upload(weights.gate)),

@@ -1,5 +1,6 @@
 #include "backend/gpu/operations/products.h"
 
+#include "backend/gpu/operations/dense.h"
 #include "backend/gpu/operations/held.h"
 #include "backend/gpu/operations/prompt_products.h"
 
@@ -111,6 +112,7 @@ int64_t stack_bytes(const MatrixStack& stack) {
 void multiply(Context& context, std::string_view stage, const MatrixStack& stack, const Operand& x, const Columns& out,
               int planes) {
   const Stage counted{stage, stack_bytes(stack)};
+  if (context.capacity().encodes() && launch_dense(context, counted, stack, x, out)) return;
   if (x.input.halves != nullptr) return multiply_prompt(context, counted, stack, x, out);
   if (!launch_held_product(context, counted, stack, x, out, planes)) {
     multiply_decode(context, counted, stack, x, out, planes);

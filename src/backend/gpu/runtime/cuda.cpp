@@ -51,6 +51,7 @@ class CudaRuntime final : public Runtime {
     }
     chip_.fixed_kernels = tuned;
     chip_.wide_kernels = tuned && cuda_has_wide_tiles();
+    if (chip_.wide_kernels) chip_.map_array = cuda_map_array;
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
   }
 
