@@ -16,12 +16,13 @@
 #include "backend/gpu/kernels/routing.h"
 #include "backend/gpu/kernels/sampling.h"
 #include "backend/gpu/kernels/transfer.h"
+#include "backend/gpu/kernels/whole_heads.h"
 
 namespace terrace::gpu::kernels {
 
-using All =
-    List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct, DecodeGated,
-         Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare, CopyPages, ScoreRow,
-         SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, FindBest, FindLeaders>;
+using All = List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct,
+                 DecodeGated, Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare,
+                 CopyPages, PrepareWholeHeads, ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp,
+                 ExpertsDown, FindBest, FindLeaders>;
 
 }  // namespace terrace::gpu::kernels

@@ -5,6 +5,13 @@
 
 namespace terrace::gpu::kernels {
 
+/// Angles reach 10^5 and more, so whole turns are taken off in double precision.
+TERRACE_DEVICE void sin_cos_at(int position, float frequency, float& sine, float& cosine) {
+  constexpr double kInversePi = 0.31830988618379067;
+  const double half_turns = static_cast<double>(static_cast<float>(position) * frequency) * kInversePi;
+  sin_cos_pi(static_cast<float>(half_turns - 2 * __builtin_rint(half_turns / 2)), sine, cosine);
+}
+
 /// One head in a team's shared memory.
 struct HeadBuffer {
   float* values;
@@ -34,11 +41,8 @@ struct HeadBuffer {
 
   TERRACE_DEVICE void turn(const RopeTable& rope, int position) const {
     for (int i = lane(); i < rope.count; i += 32) {
-      // Angles reach 10^5 and more, so whole turns are taken off in double precision.
-      constexpr double kInversePi = 0.31830988618379067;
-      const double half_turns = static_cast<double>(static_cast<float>(position) * rope.frequencies[i]) * kInversePi;
       float sine = 0, cosine = 0;
-      sin_cos_pi(static_cast<float>(half_turns - 2 * __builtin_rint(half_turns / 2)), sine, cosine);
+      sin_cos_at(position, rope.frequencies[i], sine, cosine);
       float& first = values[rope.adjacent ? 2 * i : i];
       float& second = values[rope.adjacent ? 2 * i + 1 : i + rope.count];
       const float turned = (first * cosine - second * sine) * rope.amplitude;

@@ -1,3 +1,4 @@
+#include "backend/gpu/kernels/whole_heads_arguments.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
 #include "backend/gpu/operations/prompt_attention.h"
@@ -152,6 +153,9 @@ class Attention final : public ops::Block {
     layer.raw_keys = keys;
     layer.raw_values = values;
     layer.indexer.raw_keys = indexer_keys;
+    if (step.path == ops::Path::prompt && kernels::PrepareWholeHeads::serves(layer)) {
+      return context_.launch({"attention.prepare"}, kernels::PrepareWholeHeads{.layer = layer}, {step.rows()});
+    }
     const kernels::AttentionPrepare task{.layer = layer};
     context_.launch({"attention.prepare"}, task, {step.rows(), ceil_div(layer.jobs(), +task.kMaxTeams)},
                     task.kSharedBytes);
