@@ -8,3 +8,6 @@ foreach(set avx2 avx512)
       -DOBJECT=$<TARGET_OBJECTS:terrace_cpu_${set}> -P ${CMAKE_CURRENT_SOURCE_DIR}/check_isolation.cmake)
   endif()
 endforeach()
+
+add_executable(product_probe EXCLUDE_FROM_ALL product_probe.cpp)
+target_link_libraries(product_probe PRIVATE terrace_contract)
