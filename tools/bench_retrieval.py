@@ -69,9 +69,10 @@ def make_model(shape: str, folder: Path, tokenizer: Any) -> Any:
     settings = {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": inner, "vocab_size": 151936}
     settings |= {"num_attention_heads": heads, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": True}
     config = transformers.AutoConfig.for_model("qwen3", max_position_embeddings=40960, rope_theta=1e6, **settings)
+    maker: Any = transformers.AutoModel
     torch.manual_seed(0)
     with torch.device("cuda"):
-        network = transformers.AutoModel.from_config(config, dtype=torch.bfloat16).eval()
+        network = maker.from_config(config, dtype=torch.bfloat16).eval()
     config.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
 
