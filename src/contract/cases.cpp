@@ -402,6 +402,7 @@ std::vector<Case> operation_cases() {
       shortened(product("head_leaders", Q8_0, 32, 9001), 3),
       mixture("Q2_0", {Q2_0, Q2_0, Q8_0, 128, 64, 40, 10}, 19),
       mixture("mixed", {IQ3_S, IQ4_NL, Q5_0, 256, 96, 5, 2}, 19),
+      mixture("whole_spans", {IQ3_S, IQ4_NL, Q6_K, 256, 256, 20, 10}, 19),
       mixture("BF16", {BF16, BF16, BF16, 96, 32, 3, 2}, 70),
       mixture("ties", {Q4_0, Q4_0, Q4_0, 64, 32, 7, 3, 0}, 9),
       mixture("bf16_router", {Q4_K, Q5_0, Q8_0, 768, 160, 5, 2, 1, BF16}, 11),

@@ -292,21 +292,15 @@ struct AttentionPrepare : Bounds<8> {
   AttentionLayer layer;
 };
 
-/// A block scores `kKeys` keys a thread for `kRows` rows of one run. Grid: (any, group of rows).
-template <int kTileRowCount, int kTileKeyCount>
-struct ScoreBlocks : Bounds<4, 2> {
-  static constexpr const char* kName = kTileRowCount == 1   ? "score_row"
-                                       : kTileRowCount == 4 ? "score_few_rows"
-                                                            : "score_rows";
-  static constexpr int kRows = kTileRowCount, kKeys = kTileKeyCount;
+/// The scores of a decode step's rows. Four lanes share a key. Grid: (any, row).
+struct ScoreRow : Bounds<8, 2> {
+  static constexpr const char* kName = "score_row";
+  static constexpr int kKeys = 8 * kMaxTeams;
   StepLayout step;
   IndexerLayer indexer;
-  int first_row, rows;
   Columns scores;
+  bool rehearses;
 };
-
-using ScoreRow = ScoreBlocks<1, 1>;
-using ScoreRows = ScoreBlocks<8, 4>;
 
 /// Grid: (row).
 struct SelectBlocks : Bounds<16, 2> {
@@ -342,13 +336,16 @@ struct Attend : Bounds<4, 4> {
   }
 };
 
-/// Grid: (row, span of the output).
-struct MergeSplits : Bounds<8> {
+/// Grid: (row, tile of the output).
+struct MergeSplits : Bounds<4> {
   static constexpr const char* kName = "merge_splits";
-  static constexpr int kSharedBytes = kMaxTeams * 32 * 32;
+  static constexpr int kSharedBytes = kMaxTeams * 32 * 4;
   AttentionLayer layer;
   AttentionSplits splits;
   Input out;
+  /// The next kernel has no room to start early, so the blocks of the first row each send for a part of its weights.
+  const std::byte* next;
+  int next_part;
 };
 
 // ---- Experts

@@ -227,50 +227,44 @@ class AttentionBlock {
 
 TERRACE_DEVICE void run(const Attend& task, std::byte* shared) { AttentionBlock(task, shared).run(); }
 
-/// Attention over some of the keys: a weighted sum, with its weights measured from the score `top`.
-struct PartialAttention {
-  Quad sums{};
-  float top = -kInfinity, total = 0;
-
-  TERRACE_DEVICE void merge(const PartialAttention& other) {
-    if (other.total == 0) return;
-    const float new_top = greatest(top, other.top);
-    const float own_scale = fast_exp(top - new_top), other_scale = fast_exp(other.top - new_top);
-    sums = fused(other.sums, other_scale, sums * own_scale);
-    total = fused(other.total, other_scale, total * own_scale);
-    top = new_top;
-  }
-};
-
+/// Each team works out the weights of all splits, two to a lane, and adds up a quarter of the splits.
 TERRACE_DEVICE void run(const MergeSplits& task, std::byte* shared) {
-  constexpr int kEach = AttentionSplits::kMost / MergeSplits::kMaxTeams;
+  constexpr int kTeams = MergeSplits::kMaxTeams, kEach = AttentionSplits::kMost / kTeams;
   const AttentionLayer& layer = task.layer;
-  const int row = block_x(), size = layer.cache.head_size, column = block_y() * kSpanValues + 4 * lane();
-  const bool inside = column < task.out.width;
-  const int head = least(column / size, layer.heads - 1), within = column % size;
+  const int row = block_x(), size = layer.cache.head_size, column = block_y() * kTileRows + lane();
+  const int head = column / size, within = column % size, first = (row * layer.heads + head) * task.splits.count;
   const int keys = VisibleKeys(layer.indexer, row, layer.step.rows[row].position).count();
-  const int splits = least(task.splits.count, ceil_div(keys, +Attend::kChunk));
+  const int last = least(task.splits.count, ceil_div(keys, +Attend::kChunk)) - 1;
+  if (row == 0 && team() == 0) prefetch(task.next + block_y() * task.next_part, task.next_part);
   await_inputs();
-  const Quad gate = team() == 0 ? gate_head(layer, row, head, within, {{1, 1, 1, 1}}) : Quad{};
-  PartialAttention parts[kEach], merged;
+  const float gate = layer.gated ? layer.raw_queries.row(row)[(2 * head + 1) * size + within] : 0;
+  Words2 scales[2];
+  float parts[kEach];
   TERRACE_UNROLL
-  for (int i = 0; i < kEach; ++i) {
-    const int split = i * MergeSplits::kMaxTeams + team();
-    const int64_t at = (int64_t{row} * layer.heads + head) * task.splits.count + split;
-    if (split < splits) {
-      parts[i] = {load<Quad>(task.splits.sums + at * size + within), task.splits.scales[2 * at],
-                  task.splits.scales[2 * at + 1]};
-    }
+  for (int i = 0; i < 2; ++i) scales[i] = load<Words2>(task.splits.scales + 2 * (first + least(32 * i + lane(), last)));
+  TERRACE_UNROLL
+  for (int i = 0; i < kEach; ++i)
+    parts[i] = task.splits.sums[(first + least(i * kTeams + team(), last)) * size + within];
+
+  const float tops[2] = {float_from_bits(scales[0].at[0]), float_from_bits(scales[1].at[0])};
+  const float top = from_sort_key(team_max(sort_key(greatest(tops[0], tops[1]))));
+  float weights[2], total = 0, merged = 0;
+  TERRACE_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    weights[i] = 32 * i + lane() <= last ? fast_exp(tops[i] - top) : 0;
+    total = fused(weights[i], float_from_bits(scales[i].at[1]), total);
   }
   TERRACE_UNROLL
-  for (const PartialAttention& part : parts) merged.merge(part);
-  auto* by_team = reinterpret_cast<PartialAttention*>(shared);
+  for (int i = 0; i < kEach; ++i)
+    merged = fused(from_lane(weights[i * kTeams / 32], i * kTeams % 32 + team()), parts[i], merged);
+  auto* by_team = reinterpret_cast<float*>(shared);
   by_team[thread()] = merged;
+  total = sum(total);
   block_sync();
   if (team() > 0) return;
   TERRACE_UNROLL
-  for (int other = 1; other < MergeSplits::kMaxTeams; ++other) merged.merge(by_team[32 * other + lane()]);
-  store_input(task.out, row, column, merged.sums * (1 / merged.total) * gate, inside);
+  for (int other = 1; other < kTeams; ++other) merged += by_team[32 * other + lane()];
+  store_input_tile(task.out, row, block_y(), fast_divide(merged, total) * (layer.gated ? sigmoid(gate) : 1));
 }
 
 }  // namespace terrace::gpu::kernels

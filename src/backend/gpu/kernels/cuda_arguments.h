@@ -6,22 +6,21 @@
 
 namespace terrace::gpu::kernels {
 
-/// A decode kernel compiled for one row and one crew, which about halves the instructions that a step waits for. Its
-/// source and its results are those of `Task`.
-template <class Task, int kStrands, int kMembers, int kDepth, bool kOnlyBf16 = false>
-struct Fixed {
-  static constexpr Crew kCrew{kStrands, kMembers, kDepth};
-  static constexpr bool kBf16 = kOnlyBf16;
-  static constexpr std::array<char, 4> kSuffix{'_', 'a' + kMembers, 'a' + kDepth, kBf16 ? 'b' : 'q'};
-  static constexpr auto kNameText = joined(Task::kName, {kSuffix.data(), kSuffix.size()});
+/// A `DecodeProduct` that has a span unpacked before it waits. With `kMembers` it is compiled for one row and one crew,
+/// which about halves the instructions that a step waits for. Its source and its results are those of its twin.
+template <int kMembers = 0, int kDepth = 0>
+struct Eager : DecodeProductBounds {
+  static constexpr std::array<char, 3> kSuffix{'_', 'a' + kMembers, 'a' + kDepth};
+  static constexpr auto kNameText = joined(DecodeProduct::kName, {kSuffix.data(), kSuffix.size()});
   static constexpr const char* kName = kNameText.data();
-  static constexpr int kMaxTeams = kBf16 ? 32 : Task::kMaxTeams, kResidentBlocks = 1;
-  Task task;
+  DecodeProduct task;
+
+  static constexpr bool suits(const Crew& crew) {
+    return kMembers == 0 || (crew.members == kMembers && crew.depth == kDepth && crew.rows == 1 && crew.rounds == 1);
+  }
 };
 
-/// The crews that Flash-Next's shapes get.
-using FixedKernels = List<Fixed<HyperDown, 1, 20, 1, true>, Fixed<HyperUp, 4, 5, 1, true>,
-                          Fixed<DecodeProduct, 1, 10, 1, true>, Fixed<DecodeProduct, 1, 5, 8>,
-                          Fixed<DecodeProduct, 1, 24, 2>, Fixed<ExpertsUp, 2, 5, 4>, Fixed<ExpertsDown, 11, 2, 3>>;
+/// The crews of Flash-Next's projections, and then any crew.
+using EagerKernels = List<Eager<5, 8>, Eager<24, 2>, Eager<>>;
 
 }  // namespace terrace::gpu::kernels

@@ -5,7 +5,7 @@
 // A lane unpacks a span of its own weight row into registers, and multiplies it by each row's staged activations.
 // Weights are sent for before the inputs exist, while the last kernel still runs.
 
-#include "backend/gpu/kernels/tiles.h"
+#include "backend/gpu/kernels/signed_types.h"
 
 namespace terrace::gpu::kernels {
 
@@ -134,7 +134,8 @@ template <class Stage>
 TERRACE_DEVICE void multiply_quantised(const Matrix& matrix, const std::byte* tile, const uint32_t* codebook,
                                        const Share& share, Stage stage) {
   if (share.count == 0) stage();
-  blocks::visit(matrix.type, [&]<class Type>(Type) {
+  blocks::visit(matrix.type, [&]<class Stored>(Stored) {
+    using Type = Signed<Stored>;
     TERRACE_KEEP_LOOP
     for (int i = 0; i < share.count; ++i) {
       const SpanGroups weights = unpack_span<Type, Reads::once>(tile, matrix.inputs, codebook, share.first + i);
@@ -175,20 +176,27 @@ TERRACE_DEVICE void multiply_floats(const Matrix& matrix, const std::byte* tile,
   multiply_as.template operator()<TensorType::F32>();
 }
 
-/// Adds this lane's sums from `count` cells, in order.
-TERRACE_DEVICE float add_cells(float total, const std::byte* cells, int pitch, int count) {
-  constexpr int kInFlight = 8;
-  TERRACE_KEEP_LOOP
-  for (int first = 0; first < count; first += kInFlight) {
-    float sums[kInFlight];
-    TERRACE_UNROLL
-    for (int i = 0; i < kInFlight; ++i) {
-      sums[i] = first + i < count ? load<float>(cells + (first + i) * pitch + 4 * lane()) : 0;
+/// Adds `count` floats that lie `kPitch` bytes apart to `total`, in order. The step waits for each instruction, so none
+/// tests a bound.
+template <int kPitch = 4 * kTileRows>
+TERRACE_DEVICE float add_tiles(const std::byte* next, int count, float total = 0) {
+  const auto add_runs = [&]<int kRun>() {
+    TERRACE_KEEP_LOOP
+    for (; count >= kRun; count -= kRun, next += kRun * kPitch) {
+      TERRACE_UNROLL
+      for (int i = 0; i < kRun; ++i) total += load<float>(next + i * kPitch);
     }
-    TERRACE_UNROLL
-    for (const float sum : sums) total += sum;
-  }
+  };
+  add_runs.template operator()<20>();
+  add_runs.template operator()<4>();
+  add_runs.template operator()<1>();
   return total;
+}
+
+/// Likewise, for cells of any size.
+TERRACE_DEVICE float add_cells(float total, const std::byte* next, int pitch, int count) {
+  if (pitch == sizeof(RoundedSpan)) return add_tiles<sizeof(RoundedSpan)>(next, count, total);
+  return pitch == kLargestCell ? add_tiles<kLargestCell>(next, count, total) : add_tiles(next, count, total);
 }
 
 /// Spans `first` to `end` of one tile.
@@ -270,7 +278,7 @@ class DecodeBlock {
       TERRACE_KEEP_LOOP
       for (int row = member; row < rows; row += crew_.members) {
         float& kept = total(strand_, row);
-        kept = add_cells(round > 0 ? kept : 0, cells + row * share.row_bytes, matrix.cell_bytes(), spans);
+        kept = add_cells(round > 0 ? kept : 0, cells + row * share.row_bytes + 4 * lane(), matrix.cell_bytes(), spans);
       }
     }
   }
@@ -294,12 +302,11 @@ TERRACE_DEVICE int depth_for(const Crew& crew, int spans) {
   return static_cast<int>(ceil_div<uint32_t>(spans, crew.members));
 }
 
-/// Gives a decode kernel its crew and its matrices as they were planned.
+/// Gives `DecodeProduct` its crew as it was planned.
 struct AnyShape {
   static constexpr bool kUnpackFirst = false, kOneRow = false;
 
   TERRACE_DEVICE const Crew& crew(const Crew& planned) const { return planned; }
-  TERRACE_DEVICE const Matrix& matrix(const Matrix& stored) const { return stored; }
 };
 
 /// The first blocks of a grid often start long before the others, and send for the weights of all.

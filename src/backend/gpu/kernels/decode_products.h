@@ -20,7 +20,7 @@ TERRACE_DEVICE void run(const DecodeProduct& task, std::byte* shared, const Shap
   }
   if (task.listed != nullptr) await_inputs();
   const int part = task.stack.part_of(tile);
-  const Matrix& matrix = shape.matrix(task.stack.parts[part]);
+  const Matrix& matrix = task.stack.parts[part];
   const int plane = block_z(), plane_spans = task.planes == 1 ? matrix.spans : ceil_div(matrix.spans, task.planes);
   const int stored = task.listed != nullptr ? task.listed[tile] : tile - task.stack.first_tile[part];
   const Strand strand{matrix, matrix.tiles + matrix.tile_offset(stored), plane * plane_spans,

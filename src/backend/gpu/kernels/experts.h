@@ -12,26 +12,27 @@ TERRACE_DEVICE void prefetch_down(const ExpertsUp& task, bool routed, const std:
   prefetch(down + tile * part, least(part, bytes - tile * part));
 }
 
-TERRACE_DEVICE void store_hidden(const DecodeExperts& experts, int row, int choice, int tile, float value) {
+TERRACE_DEVICE void store_hidden(const DecodeExperts& experts, int row, int choice, int tile, float value,
+                                 bool wanted = true) {
   const bool routed = choice < experts.bank.used;
   store_input_tile(routed ? experts.hidden : experts.shared_hidden, routed ? row * experts.bank.used + choice : row,
-                   tile, value);
+                   tile, value, wanted);
 }
 
 /// Ends `ExpertsDown`. `results` has this lane's share and result for each choice, a tile apart.
-TERRACE_DEVICE void mix_choices(const ExpertsDown& task, const Words2* results, int row, int column) {
+TERRACE_DEVICE void mix_choices(const ExpertsDown& task, const Words2* results, int row, int column,
+                                bool wanted = true) {
   block_sync();
   if (team() > 0) return;
   float total = 0;
   for (int i = 0; i <= task.experts.bank.used; ++i) {
     total = fused(float_from_bits(results[i * kTileRows].at[0]), float_from_bits(results[i * kTileRows].at[1]), total);
   }
-  task.out.row(row)[column] = total;
+  if (wanted) task.out.row(row)[column] = total;
 }
 
-template <class Shape = AnyShape>
-TERRACE_DEVICE void run(const ExpertsUp& task, std::byte* shared, const Shape& shape = {}) {
-  const Crew& crew = shape.crew(task.crew);
+TERRACE_DEVICE void run(const ExpertsUp& task, std::byte* shared) {
+  const Crew& crew = task.crew;
   const DecodeExperts& experts = task.experts;
   const ExpertBank& bank = experts.bank;
   const int choice = block_x(), row = block_y(), tile = block_z();
@@ -60,9 +61,8 @@ TERRACE_DEVICE void run(const ExpertsUp& task, std::byte* shared, const Shape& s
   if (team() == 0) store_hidden(experts, row, choice, tile, exact::swiglu(block.total(0, 0), block.total(1, 0)));
 }
 
-template <class Shape = AnyShape>
-TERRACE_DEVICE void run(const ExpertsDown& task, std::byte* shared, const Shape& shape = {}) {
-  const Crew& crew = shape.crew(task.crew);
+TERRACE_DEVICE void run(const ExpertsDown& task, std::byte* shared) {
+  const Crew& crew = task.crew;
   const DecodeExperts& experts = task.experts;
   const ExpertBank& bank = experts.bank;
   const int row = block_x(), tile = block_y(), column = tile * kTileRows + lane();

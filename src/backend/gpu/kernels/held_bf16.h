@@ -2,8 +2,8 @@
 
 // Decode products of held BF16 weights on matrix units, where eight rows cost about what one does.
 
+#include "backend/gpu/kernels/decode_core.h"
 #include "backend/gpu/kernels/held_arguments.h"
-#include "backend/gpu/kernels/reads.h"
 
 namespace terrace::gpu::kernels {
 
@@ -15,6 +15,19 @@ struct SplitPair {
 TERRACE_DEVICE SplitPair split(float first, float second) {
   const uint32_t high = to_bf16_pair(first, second);
   return {high, to_bf16_pair(first - float_from_bits(high << 16), second - float_from_bits(high & 0xffff0000U))};
+}
+
+/// Stores four inputs in two lines, `pitch` bytes apart.
+TERRACE_DEVICE void store_split(std::byte* to, int pitch, const Quad& quad) {
+  const SplitPair first = split(quad.at[0], quad.at[1]), second = split(quad.at[2], quad.at[3]);
+  store(to, Words2{{first.high, second.high}});
+  store(to + pitch, Words2{{first.low, second.low}});
+}
+
+TERRACE_DEVICE void store_split(std::byte* to, int pitch, float value) {
+  const SplitPair pair = split(value, 0);
+  store(to, static_cast<uint16_t>(pair.high));
+  store(to + pitch, static_cast<uint16_t>(pair.low));
 }
 
 /// Calls `use(row, load(row))` for each row, with the loads of several in flight. The last row may come again.
@@ -44,13 +57,14 @@ TERRACE_DEVICE void for_each_pass(const Held<Task, kRows>& held, Pass pass) {
 
 /// A team multiplies `columns` of a tile by the lines of `rows` rows, and writes a tile of sums for each row. Those may
 /// replace its own lines.
-template <int kRows>
+template <int kRows, int kMostColumns>
 TERRACE_DEVICE void multiply_lines(const std::byte* weights, int columns, const std::byte* lines, int pitch, int rows,
                                    std::byte* out, int out_pitch) {
   constexpr int kGroups = ceil_div(kRows, 4);
   NarrowSums sums[2][kGroups] = {};
-  TERRACE_KEEP_LOOP
-  for (int eight = 0; 8 * eight < columns; eight += 2) {
+  TERRACE_UNROLL
+  for (int eight = 0; 8 * eight < kMostColumns; eight += 2) {
+    if (8 * eight >= columns) break;
     NarrowB inputs[kGroups];
     TERRACE_UNROLL
     for (int g = 0; g < kGroups; ++g) {
@@ -103,15 +117,16 @@ class SliceBlock {
 
   TERRACE_DEVICE std::byte* cell(int row) const { return cells_ + team() * team_bytes_ + row * HeldSlice::kCellBytes; }
 
-  TERRACE_DEVICE void stage(int row, const Quad& quad) const {
-    const SplitPair first = split(quad.at[0], quad.at[1]), second = split(quad.at[2], quad.at[3]);
-    store(cell(row) + 8 * lane(), Words2{{first.high, second.high}});
-    store(cell(row) + 8 * lane() + kPitch, Words2{{first.low, second.low}});
-  }
+  TERRACE_DEVICE void stage(int row, const Quad& quad) const { store_split(cell(row) + 8 * lane(), kPitch, quad); }
 
   TERRACE_DEVICE void multiply(int rows) {
     copier_.finish();
-    multiply_lines<kRows>(weights_, columns_, cell(0), kPitch, rows, cell(0), HeldSlice::kCellBytes);
+    // With a constant length, the loads of all steps can be in flight.
+    if (columns_ == kMost) {
+      multiply_lines<kRows, kMost>(weights_, kMost, cell(0), kPitch, rows, cell(0), HeldSlice::kCellBytes);
+    } else {
+      multiply_lines<kRows, kMost>(weights_, columns_, cell(0), kPitch, rows, cell(0), HeldSlice::kCellBytes);
+    }
     block_sync();
   }
 
@@ -132,9 +147,9 @@ class SliceBlock {
   std::byte *weights_, *cells_;
 };
 
-/// The parts of a stack that `upload_stack` made follow each other, and here they have tiles of one size.
 TERRACE_DEVICE const std::byte* stack_tile(const MatrixStack& stack, int tile) {
-  return stack.parts[0].tiles + stack.parts[0].tile_offset(tile);
+  const int part = stack.part_of(tile);
+  return stack.parts[part].tiles + stack.parts[part].tile_offset(tile - stack.first_tile[part]);
 }
 
 template <int kRows>
@@ -142,11 +157,7 @@ TERRACE_DEVICE void run(const Held<DecodeProduct, kRows>& held, std::byte* share
   const DecodeProduct& task = held.task;
   const HeldSlice slice{task.x.width / RouterLogits::kMostPlanes};
   const int plane = block_z(), first = plane * slice.columns;
-  // The next layer's router may be among the parts, and lies elsewhere.
-  const int part = task.stack.part_of(block_x());
-  const Matrix& matrix = task.stack.parts[part];
-  SliceBlock<kRows> block(matrix.tiles + matrix.tile_offset(block_x() - task.stack.first_tile[part]), first, slice,
-                          held.pass_rows, shared);
+  SliceBlock<kRows> block(stack_tile(held.task.stack, block_x()), first, slice, held.pass_rows, shared);
   const float* x = task.x.values + first + block.column();
   await_inputs();
   for_each_pass(held, [&](const RowGroup& rows) {
@@ -181,7 +192,7 @@ TERRACE_DEVICE void run(const Held<HyperDown, kRows>& held, std::byte* shared) {
   const Streams& streams = task.streams;
   const HeldSlice slice{streams.width / HyperSlices::kPerStream};
   const int c = block_z() / HyperSlices::kPerStream, first = block_z() * slice.columns;
-  SliceBlock<kRows> block(stack_tile(task.stack, block_x()), first, slice, held.pass_rows, shared);
+  SliceBlock<kRows> block(stack_tile(held.task.stack, block_x()), first, slice, held.pass_rows, shared);
   const int at = first + block.column();
   const Quad norm = load<Quad>(task.norm + at);
   await_inputs();
@@ -208,10 +219,63 @@ TERRACE_DEVICE void run(const Held<HyperDown, kRows>& held, std::byte* shared) {
   });
 }
 
+/// A team's part in finishing one row's sums of `HyperDown`.
+class HeldGather {
+  static constexpr int kStreams = HeldHyper::kStreams, kRank = HeldHyper::kRank, kWidth = HeldHyper::kWidth;
+  static constexpr int kSlices = HyperSlices::kPerStream * kStreams;
+
+ public:
+  TERRACE_DEVICE HeldGather(const HyperUp& task, int row)
+      : task_(task),
+        row_(row),
+        sums_(task.slices.sums + row * kSlices * task.slices.pitch()),
+        squares_(sums_[lane() % kSlices * task.slices.pitch() + task.slices.squares_at()]) {}
+
+  /// Writes a float or a quad of the inputs of `up` to the row's two lines, or sets the gains.
+  template <class Values>
+  TERRACE_DEVICE void activate(int column, std::byte* lines) const {
+    Values parts[kSlices], total{};
+    TERRACE_UNROLL
+    for (int s = 0; s < kSlices; ++s) parts[s] = load<Values>(sums_ + s * task_.slices.pitch() + column);
+    const float factors = factor();
+    TERRACE_UNROLL
+    for (int s = 0; s < kSlices; s += 2) total = fused(parts[s] + parts[s + 1], from_lane(factors, s), total);
+    const Values mean = total * (1.0F / kStreams), gate = sigmoid(mean);
+    if (column < kRank) store_split(lines + 2 * column, HeldHyper::kPitch, mean * gate);
+    if (column >= kRank && column < kRank + kStreams && block_x() == 0 && task_.slices.injects)
+      store(task_.streams.gains + row_ * kStreams + column - kRank, gate * 2);
+  }
+
+  /// Where this lane's quad of the block's tiles lies in a row of all streams.
+  static TERRACE_DEVICE int stream_column() { return lane() / 8 * kWidth + block_x() * kTileRows + lane() % 8 * 4; }
+
+  /// Writes that quad back to its stream, and returns it normalised.
+  TERRACE_DEVICE Quad normalise(const Quad& norm) const {
+    const Quad value = load<Quad>(task_.slices.updated + row_ * kStreams * kWidth + stream_column());
+    store(task_.streams.stream(row_, 0) + stream_column(), value);
+    return value * from_lane(factor(), lane() / 8 * HyperSlices::kPerStream) * norm;
+  }
+
+ private:
+  /// That of the stream of slice `lane() % kSlices`.
+  TERRACE_DEVICE float factor() const {
+    return rms_factor(sum<HyperSlices::kPerStream>(squares_), kWidth, task_.epsilon);
+  }
+
+  const HyperUp& task_;
+  int row_;
+  const float* sums_;
+  float squares_;
+};
+
+/// All teams gather. Then two for each stream multiply, while the others normalise the streams.
 template <int kRows>
 TERRACE_DEVICE void run(const Held<HyperUp, kRows>& held, std::byte* shared) {
   constexpr int kStreams = HeldHyper::kStreams, kRank = HeldHyper::kRank, kPitch = HeldHyper::kPitch;
   constexpr int kTeamBytes = kTileRows * kRank, kRowFloats = 3 * kStreams * kTileRows;
+  // A lone row is shared out more finely, which also takes fewer registers.
+  using Values = std::conditional_t<kRows == 1, float, Quad>;
+  constexpr int kEach = sizeof(Values) / 4, kTeamsEach = kMostHeldTeams / kEach;
   const HyperUp task = with_held_shape(held.task);
   std::byte* const weights = shared + kCopierBytes + team() * kTeamBytes;
   std::byte* const lines = shared + kCopierBytes + HeldHyper::weight_bytes();
@@ -219,27 +283,27 @@ TERRACE_DEVICE void run(const Held<HyperUp, kRows>& held, std::byte* shared) {
   float* const sums = normalised + kStreams * kTileRows;
 
   BulkCopier copier(shared + team() * BulkCopier::kSharedBytes);
-  const bool multiplies = team() < 2 * kStreams, gathers = team() < SliceGather::tiles(task);
+  const bool multiplies = team() < 2 * kStreams;
   const int half = team() & 1, tile = team() / 2 * blocks_x() + block_x();
   if (multiplies) copier.start(weights, task.up.tiles + (2 * tile + half) * kTeamBytes, kTeamBytes);
-  const SliceGather gather(task, team());
+  const Quad norm = load<Quad>(task.norm + HeldGather::stream_column());
   await_inputs();
   for_each_pass(held, [&](const RowGroup& rows) {
-    for_each_row<kRows>(
-        gathers ? rows.count : 0, [&](int row) { return gather.load(rows.first + row); },
-        [&](int row, const SliceGather::Loaded& loaded) {
-          const SliceGather::Finished finished = gather.finish(rows.first + row, loaded);
-          if (team() < kStreams) normalised[row * kRowFloats + thread()] = finished.normalised;
-          if (thread() >= kRank) return;
-          const SplitPair pair = split(finished.activated, 0);
-          store(lines + 2 * (row * kPitch + thread()), static_cast<uint16_t>(pair.high));
-          store(lines + 2 * (row * kPitch + thread()) + kPitch, static_cast<uint16_t>(pair.low));
-        });
+    TERRACE_KEEP_LOOP
+    for (int row = team() / kTeamsEach; row < rows.count; row += kEach) {
+      HeldGather(task, rows.first + row)
+          .activate<Values>(kEach * (thread() % (32 * kTeamsEach)), lines + 2 * row * kPitch);
+    }
     block_sync();
     if (multiplies) {
       copier.finish();
-      multiply_lines<kRows>(weights, kRank / 2, lines + half * kRank, kPitch, rows.count,
-                            reinterpret_cast<std::byte*>(sums + team() * kTileRows), 4 * kRowFloats);
+      multiply_lines<kRows, kRank / 2>(weights, kRank / 2, lines + half * kRank, kPitch, rows.count,
+                                       reinterpret_cast<std::byte*>(sums + team() * kTileRows), 4 * kRowFloats);
+    } else {
+      TERRACE_KEEP_LOOP
+      for (int row = team() - 2 * kStreams; row < rows.count; row += kMostHeldTeams - 2 * kStreams) {
+        store(normalised + row * kRowFloats + 4 * lane(), HeldGather(task, rows.first + row).normalise(norm));
+      }
     }
     block_sync();
     if (team() >= rows.count) return;

@@ -11,76 +11,69 @@ TERRACE_DEVICE int complete_blocks(const IndexerLayer& indexer, int position) {
   return (position + 1) / indexer.keys.block_tokens;
 }
 
-/// Each product is one chain of fp32 multiply-adds, so every tiling gives the same bytes.
-template <int kRows, int kKeys>
-TERRACE_DEVICE void run(const ScoreBlocks<kRows, kKeys>& task, std::byte* shared) {
-  constexpr int kQueries = kRows * kIndexerHeads, kOctetsAhead = kKeys == 1 ? 4 : 1;
+TERRACE_DEVICE void run(const ScoreRow& task, std::byte* shared) {
+  constexpr int kParts = 4, kAhead = 4;
   const IndexerLayer& indexer = task.indexer;
-  const int first = block_y() * kRows, rows = least(kRows, task.rows - first), size = indexer.keys.size;
-  const RowPlace last = task.step.rows[task.first_row + first + rows - 1];
-  const int blocks = complete_blocks(indexer, last.position), block_keys = threads() * kKeys;
-  if (const int block = block_x() * block_keys + team() * 32; kRows == 1 && blocks > indexer.blocks && block < blocks) {
-    const uint16_t* page =
-        indexer.keys.first_octet(task.step.pages + last.pages, block - block % indexer.keys.page_blocks());
-    prefetch(reinterpret_cast<const std::byte*>(page), 2 * size * indexer.keys.page_blocks());
+  const int row = block_y(), size = indexer.keys.size, part = lane() / 8;
+  const RowPlace place = task.step.rows[row];
+  const int blocks = complete_blocks(indexer, place.position);
+  if (blocks <= indexer.blocks || block_x() * task.kKeys >= blocks) return await_inputs();
+  const auto key_of = [&](int block) {
+    return indexer.keys.first_octet(task.step.pages + place.pages, least(block, blocks - 1));
+  };
+  const int own = block_x() * task.kKeys + 8 * team();
+  const uint16_t* const own_key = key_of(own + lane() % 8);
+  if (const int page_blocks = indexer.keys.page_blocks(); own % page_blocks == 0 && own < blocks) {
+    prefetch(reinterpret_cast<const std::byte*>(key_of(own)), 2 * size * page_blocks);
   }
-  await_inputs();
-  if (blocks <= indexer.blocks || block_x() * block_keys >= blocks) return;
-
   auto* queries = reinterpret_cast<float*>(shared);
-  const float* stored = indexer.queries + int64_t{task.first_row + first} * kIndexerHeads * size;
-  TERRACE_KEEP_LOOP
-  for (int at = 4 * thread(); at < kQueries * size; at += 4 * threads()) {
-    const bool present = at < rows * kIndexerHeads * size && at / size % kIndexerHeads < indexer.heads;
-    start_copy(queries + at, stored + (present ? at : 0), present);
-  }
 
-  for (int start = block_x() * block_keys; start < blocks; start += blocks_x() * block_keys) {
-    const uint16_t* keys[kKeys];
-    TERRACE_UNROLL
-    for (int k = 0; k < kKeys; ++k) {
-      keys[k] =
-          indexer.keys.first_octet(task.step.pages + last.pages, least(start + k * threads() + thread(), blocks - 1));
+  rehearse(task.rehearses, [&](bool live) {
+    if (live) await_inputs();
+    int first = own;
+    const uint16_t* key = own_key;
+    if (const int at = 4 * thread(); at < kIndexerHeads * size) {
+      start_copy(queries + at, indexer.queries + row * kIndexerHeads * size + at, at < indexer.heads * size);
     }
-    float products[kQueries][kKeys] = {};
     TERRACE_KEEP_LOOP
-    for (int octet = 0; octet < size / 8; octet += kOctetsAhead) {
-      Words4 halves[kOctetsAhead][kKeys];
-      TERRACE_UNROLL
-      for (int i = 0; i < kOctetsAhead * kKeys; ++i) {
-        const int index = least(octet + i / kKeys, size / 8 - 1);
-        halves[i / kKeys][i % kKeys] = load<Words4>(keys[i % kKeys] + index * indexer.keys.octet_pitch());
-      }
-      if (octet == 0) {
-        finish_copies();
-        block_sync();
-      }
-      TERRACE_UNROLL
-      for (int quad = 0; quad < 2 * kOctetsAhead; ++quad) {
-        const int column = 8 * octet + 4 * quad;
-        if (column >= size) break;
-        Quad values[kKeys];
+    for (bool staged = false; !staged || (live && first < blocks);) {
+      float products[kIndexerHeads] = {};
+      TERRACE_KEEP_LOOP
+      for (int done = 0; done < size / 8; done += kParts * kAhead) {
+        Words4 halves[kAhead];
         TERRACE_UNROLL
-        for (int k = 0; k < kKeys; ++k) {
-          values[k] = from_halves(halves[quad / 2][k].at[quad % 2 * 2], halves[quad / 2][k].at[quad % 2 * 2 + 1]);
+        for (int i = 0; i < kAhead; ++i) {
+          halves[i] =
+              live ? load<Words4>(key + least(done + i * kParts + part, size / 8 - 1) * indexer.keys.octet_pitch())
+                   : Words4{};
+        }
+        if (!staged) {
+          finish_copies();
+          block_sync();
+          staged = true;
         }
         TERRACE_UNROLL
-        for (int q = 0; q < kQueries; ++q) {
-          const Quad query = load<Quad>(queries + q * size + column);
+        for (int i = 0; i < 2 * kAhead; ++i) {
+          const int column = 8 * (done + i / 2 * kParts + part) + i % 2 * 4;
+          if (column >= size) continue;
+          const Quad values = from_halves(halves[i / 2].at[i % 2 * 2], halves[i / 2].at[i % 2 * 2 + 1]);
           TERRACE_UNROLL
-          for (int k = 0; k < kKeys; ++k) products[q][k] = dot(query, values[k], products[q][k]);
+          for (int h = 0; h < kIndexerHeads; ++h)
+            products[h] = dot(load<Quad>(queries + h * size + column), values, products[h]);
         }
       }
-    }
-    TERRACE_UNROLL
-    for (int i = 0; i < kRows * kKeys; ++i) {
-      const int row = i / kKeys, block = start + i % kKeys * threads() + thread();
       float score = 0;
       TERRACE_UNROLL
-      for (int h = 0; h < kIndexerHeads; ++h) score += greatest(products[row * kIndexerHeads + h][i % kKeys], 0.0F);
-      if (row < rows && block < blocks) task.scores.row(first + row)[block] = score;
+      for (float product : products) {
+        product += exchange(product, 8);
+        score += greatest(product + exchange(product, 16), 0.0F);
+      }
+      if (live && lane() < 8 && first + lane() < blocks) task.scores.row(row)[first + lane()] = score;
+      first += blocks_x() * task.kKeys;
+      if (first < blocks) key = key_of(first + lane() % 8);
     }
-  }
+    block_sync();
+  });
 }
 
 /// The score of the last block to be taken, and how many blocks with that score are taken.
@@ -118,11 +111,14 @@ TERRACE_DEVICE Cutoff find_cutoff(const uint32_t* keys, int count, int wanted, i
       if (above < wanted && wanted <= above + bins[bin]) {
         spare[32] = kBins - 1 - bin;
         spare[33] = wanted - above;
+        spare[34] = bins[bin];
       }
     }
     block_sync();
     prefix |= static_cast<uint32_t>(spare[32]) << shift;
     wanted = spare[33];
+    // If the whole bin is taken, its least key serves as well as the true cutoff.
+    if (wanted == spare[34]) break;
   }
   return {prefix, wanted};
 }

@@ -66,6 +66,8 @@ TERRACE_DEVICE uint32_t sort_key(float value) {
   return word >> 31 != 0 ? ~word : word | 0x80000000U;
 }
 
+TERRACE_DEVICE float from_sort_key(uint32_t key) { return float_from_bits(key >> 31 != 0 ? key & 0x7fffffffU : ~key); }
+
 /// Clamps to f16's range, so that one outlier does not turn a whole row into NaN.
 TERRACE_DEVICE Words2 to_halves(const Quad& quad) {
   constexpr float kLargest = 65504;
@@ -117,12 +119,16 @@ TERRACE_DEVICE void store_input(const Input& out, int row, int column, const Qua
   if (out.spans != nullptr) store_rounded(out.row_spans(row), column, quad, wanted);
 }
 
-/// Stores a tile's 32 results, one from each lane.
-TERRACE_DEVICE void store_input_tile(const Input& out, int row, int tile, float value) {
-  const int first = 4 * lane() % 32;
-  const Quad quad{
-      {from_lane(value, first), from_lane(value, first + 1), from_lane(value, first + 2), from_lane(value, first + 3)}};
-  store_input(out, row, tile * kTileRows + first, quad, lane() < 8);
+/// Stores a tile's 32 results, one from each lane, in the forms of a decode step.
+TERRACE_DEVICE void store_input_tile(const Input& out, int row, int tile, float value, bool wanted = true) {
+  if (wanted && out.values != nullptr) out.values[row * out.width + tile * kTileRows + lane()] = value;
+  const float largest = float_from_bits(team_max(bits_of(value) & 0x7fffffffU));
+  const auto code = static_cast<int8_t>(exact::code(value, exact::inverse_step(largest)));
+  const int codes_sum = sum<16>(int{code}), group = tile & 3;
+  RoundedSpan& span = out.row_spans(row)[tile >> 2];
+  if (wanted) reinterpret_cast<int8_t*>(span.codes)[kTileRows * group + lane()] = code;
+  if (wanted && lane() % 16 == 0) span.sums[2 * group + lane() / 16] = codes_sum;
+  if (wanted && lane() == 0) span.steps[group] = exact::step(largest);
 }
 
 /// The row `back` tokens before `row`: from this step, from the slot's history, or null before position 0.
@@ -158,6 +164,14 @@ TERRACE_DEVICE Quad convolve(const RowPlace& place, int row, int channel, const 
 TERRACE_DEVICE Quad updated_stream(const Streams& streams, int row, int c, int column) {
   return fused(load<Quad>(streams.update + int64_t{row} * streams.width + column),
                streams.gains[row * streams.count + c], load<Quad>(streams.stream(row, c) + column));
+}
+
+/// Calls `pass(true)`, and before that, if `wanted`, `pass(false)`, which must neither wait nor write to device memory.
+/// Fetching code takes longer than running it, so a kernel that has to wait anyway does well to rehearse.
+template <class Pass>
+TERRACE_DEVICE void rehearse(bool wanted, Pass pass) {
+  TERRACE_KEEP_LOOP
+  for (int live = wanted ? 0 : 1; live < 2; ++live) pass(live != 0);
 }
 
 template <class T>

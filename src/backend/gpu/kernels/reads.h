@@ -60,9 +60,8 @@ TERRACE_DEVICE void update_slice(const HyperDown& task, const RowGroup& rows, in
   }
 }
 
-template <class Shape = AnyShape>
-TERRACE_DEVICE void run(const HyperDown& task, std::byte* shared, const Shape& shape = {}) {
-  const Crew& crew = shape.crew(task.crew);
+TERRACE_DEVICE void run(const HyperDown& task, std::byte* shared) {
+  const Crew& crew = task.crew;
   const Streams& streams = task.streams;
   const RowGroup rows = row_group(crew, task.rows);
   const int slice = block_z(), c = slice / HyperSlices::kPerStream, columns = streams.width / HyperSlices::kPerStream;
@@ -74,7 +73,7 @@ TERRACE_DEVICE void run(const HyperDown& task, std::byte* shared, const Shape& s
     return;
   }
   const int part = task.stack.part_of(block_x());
-  const Matrix& matrix = shape.matrix(task.stack.parts[part]);
+  const Matrix& matrix = task.stack.parts[part];
   const auto span_values = static_cast<uint32_t>(matrix.span_values);
   const int first_span = static_cast<int>(first / span_values),
             end = static_cast<int>(ceil_div<uint32_t>(first + columns, span_values));
@@ -175,10 +174,9 @@ TERRACE_DEVICE void gather_slices(const HyperUp& task, const RowGroup& rows, flo
   }
 }
 
-template <class Shape = AnyShape>
-TERRACE_DEVICE void run(const HyperUp& task, std::byte* shared, const Shape& shape = {}) {
-  const Crew& crew = shape.crew(task.crew);
-  const Matrix& up = shape.matrix(task.up);
+TERRACE_DEVICE void run(const HyperUp& task, std::byte* shared) {
+  const Crew& crew = task.crew;
+  const Matrix& up = task.up;
   const Streams& streams = task.streams;
   const RowGroup rows = row_group(crew, task.rows);
   auto* kept = carve<float>(shared, crew.rows * task.row_floats());

@@ -113,8 +113,7 @@ class Router {
 
  private:
   static TERRACE_DEVICE float logit(uint64_t candidate) {
-    const auto key = static_cast<uint32_t>(candidate >> 32);
-    return float_from_bits(key >> 31 != 0 ? key & 0x7fffffffU : ~key);
+    return from_sort_key(static_cast<uint32_t>(candidate >> 32));
   }
 
   const RouterLogits& logits_;
@@ -130,12 +129,10 @@ TERRACE_DEVICE void run(const Choose& task, std::byte* shared) {
   Choice* choices = task.experts.choices + row * (bank.used + 1);
   if (team() == 0)
     prefetch(reinterpret_cast<const std::byte*>(bank.slots), static_cast<int>(bank.count * sizeof(void*)) & ~15);
-  // This one block would spend most of its time fetching code, so it first rehearses while it has to wait anyway.
-  TERRACE_KEEP_LOOP
-  for (int live = 0; live < 2; ++live) {
-    if (live != 0) await_inputs();
-    router.read(row, thread(), threads(), live != 0);
-    const bool shares = thread() == threads() - 1 && live != 0;
+  rehearse(true, [&](bool live) {
+    if (live) await_inputs();
+    router.read(row, thread(), threads(), live);
+    const bool shares = thread() == threads() - 1 && live;
     const Quad gate = shares ? router_logits(task.logits, row, task.logits.shared_gate()) : Quad{};
     block_sync();
     router.gather(router.wave_floor(), thread(), threads());
@@ -143,10 +140,10 @@ TERRACE_DEVICE void run(const Choose& task, std::byte* shared) {
     if (shares) choices[bank.used] = {task.experts.shared[2].tiles, sigmoid(gate.at[0]), -1};
     if (team() == 0) {
       const Routed routed = router.choose();
-      if (live != 0 && lane() < bank.used) choices[lane()] = {bank.slots[routed.expert], routed.share, routed.expert};
+      if (live && lane() < bank.used) choices[lane()] = {bank.slots[routed.expert], routed.share, routed.expert};
     }
     block_sync();
-  }
+  });
 }
 
 }  // namespace terrace::gpu::kernels

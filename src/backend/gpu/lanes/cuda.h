@@ -140,12 +140,20 @@ TERRACE_DEVICE T load_constant(const void* address) {
   return value;
 }
 
-/// Like `load_constant`, for weights that a step reads once. They must not push code and activations out of the caches.
+#ifdef TERRACE_AMPERE
+/// Weights that a step reads once must not push code and activations out of the caches.
+TERRACE_DEVICE uint64_t passing_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+#endif
+
+/// Like `load_constant`, for such weights.
 template <class T>
 TERRACE_DEVICE T load_passing(const void* address) {
 #ifdef TERRACE_AMPERE
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  const uint64_t policy = passing_policy();
   T value;
   if constexpr (sizeof(T) == 16) {
     asm("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"

@@ -2,7 +2,21 @@
 
 // What the held kernels (kernels/held_arguments.h) need of NVIDIA chips from Ampere on. Included by lanes.h.
 
+#include "backend/gpu/lanes/cuda_tiles.h"
+
 namespace terrace::gpu::lanes {
+
+/// The value, which the compiler must take for a new one.
+TERRACE_DEVICE int anew(int value) {
+  asm volatile("mov.b32 %0, %0;" : "+r"(value));
+  return value;
+}
+
+/// `(word & mask) ^ flip` in one instruction. Left to itself, the compiler moves the flip to one of its own.
+TERRACE_DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flip) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flip));
+  return word;
+}
 
 /// A team's copies of weights into shared memory, one at a time. Its functions are collective.
 ///
@@ -24,13 +38,11 @@ class BulkCopier {
     parity_ ^= 1;
     team_sync();
     if ((threadIdx.x & 31) == 0) {
-      uint64_t policy;
-      asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier_), "r"(bytes) : "memory");
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
           "%4;" ::"r"(shared_address(to)),
-          "l"(from), "r"(bytes), "r"(barrier_), "l"(policy)
+          "l"(from), "r"(bytes), "r"(barrier_), "l"(passing_policy())
           : "memory");
     }
     team_sync();
@@ -76,9 +88,7 @@ TERRACE_DEVICE uint32_t to_bf16_pair(float low, float high) {
 
 // 16x8x16 products of bf16 with fp32 sums. Operands are read as in cuda_tiles.h.
 
-struct NarrowA {
-  uint32_t at[4];
-};
+using NarrowA = TileA;
 
 struct NarrowB {
   uint32_t at[2];
@@ -91,12 +101,7 @@ struct NarrowSums {
 
 template <class At>
 TERRACE_DEVICE NarrowA load_narrow_a(At at) {
-  NarrowA tile;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(tile.at[0]), "=r"(tile.at[1]), "=r"(tile.at[2]), "=r"(tile.at[3])
-               : "r"(shared_address(at(threadIdx.x & 15, threadIdx.x >> 4 & 1)))
-               : "memory");
-  return tile;
+  return load_tile_a(at);
 }
 
 template <class At>

@@ -6,6 +6,9 @@
 
 namespace terrace::gpu::lanes {
 
+inline int anew(int value) { return value; }
+inline uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t flip) { return (word & mask) ^ flip; }
+
 class BulkCopier {
  public:
   static constexpr int kSharedBytes = 16;

@@ -1,3 +1,4 @@
+#include "backend/gpu/kernels/held_arguments.h"
 #include "backend/gpu/kernels/whole_heads_arguments.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
@@ -10,6 +11,8 @@ namespace {
 
 using kernels::Attend;
 
+/// With more rows, some blocks start late.
+constexpr int kMostRehearsedRows = 4;
 constexpr int kMostScoreBlocks = 256;
 
 std::vector<MatrixView> projections_of(const ops::AttentionWeights& weights) {
@@ -161,26 +164,38 @@ class Attention final : public ops::Block {
                     task.kSharedBytes);
   }
 
-  template <class Score>
-  void select(int first_row, int rows, int blocks, const Buffers& buffers) {
+  bool rehearses(int rows) const { return context_.runtime().chip().overlaps && rows <= kMostRehearsedRows; }
+
+  void select(int rows, const Buffers& buffers) {
     const kernels::AttentionLayer& layer = buffers.layer;
-    const Score score{
-        .step = layer.step, .indexer = layer.indexer, .first_row = first_row, .rows = rows, .scores = buffers.scores};
-    const int key_blocks = std::min(kMostScoreBlocks, ceil_div(blocks, 32 * Score::kMaxTeams * Score::kKeys));
-    context_.launch({"indexer.score"}, score, {key_blocks, ceil_div(rows, +Score::kRows)},
-                    sizeof(float) * Score::kRows * kernels::kIndexerHeads * layer.indexer.keys.size);
-    const kernels::SelectBlocks task{
-        .step = layer.step, .indexer = layer.indexer, .first_row = first_row, .scores = buffers.scores};
+    const kernels::ScoreRow score{
+        .step = layer.step, .indexer = layer.indexer, .scores = buffers.scores, .rehearses = rehearses(rows)};
+    context_.launch({"indexer.score"}, score, {std::min(kMostScoreBlocks, ceil_div(most_blocks(), +score.kKeys)), rows},
+                    sizeof(float) * kernels::kIndexerHeads * layer.indexer.keys.size);
+    const kernels::SelectBlocks task{.step = layer.step, .indexer = layer.indexer, .scores = buffers.scores};
     context_.launch({"indexer.select"}, task, {rows}, task.kSharedBytes);
   }
 
   /// The grids suit the longest context, since one recording serves every position.
   void attend_decode(int rows, const Buffers& buffers) {
-    if (selects(context_.capacity().context)) select<kernels::ScoreRow>(0, rows, most_blocks(), buffers);
-    const Attend task{.layer = buffers.layer, .rows = rows, .rows_each = 1, .splits = buffers.splits};
-    context_.launch({"attention.attend"}, task, {rows, head_blocks(), buffers.splits.count}, task.shared_bytes());
-    const kernels::MergeSplits merge{.layer = buffers.layer, .splits = buffers.splits, .out = buffers.heads};
-    context_.launch({"attention.merge"}, merge, {rows, ceil_div(buffers.heads.width, kSpanValues)}, merge.kSharedBytes);
+    if (selects(context_.capacity().context)) select(rows, buffers);
+    const auto attend = [&](const auto& task) {
+      context_.launch({"attention.attend"}, task, {rows, head_blocks(), buffers.splits.count}, task.shared_bytes());
+    };
+    if (context_.runtime().chip().held_kernels) {
+      attend(kernels::HeldAttend{.layer = buffers.layer, .splits = buffers.splits, .rehearses = rehearses(rows)});
+    } else {
+      attend(Attend{.layer = buffers.layer, .rows = rows, .rows_each = 1, .splits = buffers.splits});
+    }
+    const int tiles = buffers.heads.width / kTileRows,
+              next_part = static_cast<int>(stack_bytes(out_) / tiles / 16 * 16);
+    const kernels::MergeSplits merge{
+        .layer = buffers.layer,
+        .splits = buffers.splits,
+        .out = buffers.heads,
+        .next = out_.parts[0].tiles,
+        .next_part = context_.runtime().chip().overlaps && stack_bytes(out_) <= kMostPrefetchBytes ? next_part : 0};
+    context_.launch({"attention.merge"}, merge, {rows, tiles}, merge.kSharedBytes);
   }
 
   Context& context_;

@@ -7,14 +7,17 @@
 namespace terrace::gpu {
 namespace {
 
-/// More than this, sent for early, would leave the cache before it is used.
-constexpr int64_t kMostPrefetchBytes = 20 << 20;
-
-/// A team's room for routed weights. Two blocks of `up` should share a multiprocessor, and with many rows two of
-/// `down`.
+/// The room for routed weights of a team of `up`, and of a choice of `down`. Two blocks of `up` should share a
+/// multiprocessor, and with many rows two of `down`.
 constexpr int kUpRoomBytes = 9 << 10, kDownRoomBytes = 12 << 10, kCrowdedDownRoomBytes = 7 << 10;
-/// The team of the shared expert has the last room of `down`.
+/// The shared expert has the last room of `down`.
 constexpr int kLastRoomBytes = 22 << 10;
+
+/// About how many of a kernel's blocks start before their inputs exist, if a multiprocessor has room for one.
+int early_blocks(const Context& context) {
+  const Chip& chip = context.runtime().chip();
+  return chip.overlaps ? chip.multiprocessors : 0;
+}
 
 int prefetch_part(const Matrix& down, const Matrix& gate) {
   return round_up(ceil_div(static_cast<int>(down.bytes()), gate.tile_count()), 128);
@@ -50,7 +53,7 @@ auto DecodeMixture::plan_held_up() const -> std::optional<Plan<kernels::HeldExpe
   if (!gate.quantised() || !up.quantised() || !shared_gate.quantised() || !shared_up.quantised()) return {};
   kernels::HeldExpertsUp held{};
   // An even depth starts each team at a block.
-  held.depth = round_up(ceil_div(gate.spans, held.kMaxTeams / 2), 2);
+  held.depth = round_up(ceil_div(gate.spans, +held.kMostMembers), 2);
   held.members = ceil_div(gate.spans, held.depth);
   kernels::HeldRooms& rooms = held.rooms;
   rooms.routed = plan_holding(gate, up, held.depth, kUpRoomBytes);
@@ -60,14 +63,25 @@ auto DecodeMixture::plan_held_up() const -> std::optional<Plan<kernels::HeldExpe
   return fits(bytes) ? std::optional<Plan<kernels::HeldExpertsUp>>({held, bytes}) : std::nullopt;
 }
 
-auto DecodeMixture::plan_held_down() const -> std::optional<Plan<kernels::HeldExpertsDown>> {
+auto DecodeMixture::plan_held_down() const -> std::optional<Plan<kernels::HeldDownPlan>> {
   const Matrix &down = experts_.bank.down, &shared = experts_.shared[2];
-  kernels::HeldExpertsDown held{.task = {.experts = experts_}, .spans = std::max(down.spans, shared.spans)};
-  if (!held_up_ || !down.quantised() || !shared.quantised() || held.choices() > held.kMaxTeams) return {};
-  held.rooms.shared = plan_holding(shared, shared, shared.spans, kLastRoomBytes);
+  kernels::HeldDownPlan held{.task = {.experts = experts_}, .spans = std::max(down.spans, shared.spans)};
+  if (!held_up_ || !down.quantised() || !shared.quantised() || held.choices() > held.kMostChoices) return {};
+  const int unit = std::max(block_spans(down), block_spans(shared));
+  // Two teams halve a lone row's wait, but their block starts too late if it needs much room as well.
+  const int members = rows_ == 1 && down.tile_bytes <= kCrowdedDownRoomBytes ? 2 : 1;
+  held.depth = std::min(held.spans, round_up(ceil_div(held.spans, members), unit));
+  // A room serves all the teams of a choice, of which the second may have fewer spans.
+  const auto plan_room = [&](const Matrix& matrix, int room) {
+    if (matrix.tile_bytes <= room) return kernels::Holding{held.depth, matrix.tile_bytes};
+    const kernels::Holding each = plan_holding(matrix, matrix, held.depth, room / members);
+    return kernels::Holding{each.spans, members * each.bytes};
+  };
+  held.rooms.shared = plan_room(shared, kLastRoomBytes);
   held.rooms.codebook_bytes = codebook_bytes(down, shared);
-  for (const int room : {rows_ == 1 ? kDownRoomBytes : kCrowdedDownRoomBytes, kCrowdedDownRoomBytes}) {
-    held.rooms.routed = plan_holding(down, down, down.spans, room);
+  for (const int room : {kDownRoomBytes, kCrowdedDownRoomBytes}) {
+    if (rows_ > 1 && room == kDownRoomBytes) continue;
+    held.rooms.routed = plan_room(down, room);
     const int bytes = held.weights_at() + experts_.bank.used * held.rooms.routed.bytes + held.rooms.shared.bytes;
     if (fits(bytes)) return {{held, bytes}};
   }
@@ -88,14 +102,15 @@ void DecodeMixture::multiply_up(const Input& x) const {
   if (held_up_) {
     kernels::HeldExpertsUp held = held_up_->kernel;
     held.task = task;
+    held.rehearsing_tiles = 2 * early_blocks(context_) / (grid.x * grid.y);
     return context_.launch(stage, held, grid, held_up_->shared_bytes, 2 * held.members);
   }
   task.crew = plan_crew(context_, {.blocks = grid.x * grid.z,
                                    .strands = 2,
-                                   .spans = std::ranges::max(parts, {}, &Matrix::spans).spans,
+                                   .spans = most_spans(parts),
                                    .codebook_bytes = std::max(bank.gate.codebook_bytes, parts[2].codebook_bytes),
                                    .cell_bytes = most_cell_bytes(parts)});
-  launch_decode_product(context_, stage, task, grid, task.crew.shared_bytes());
+  context_.launch(stage, task, grid, task.crew.shared_bytes(), task.crew.teams());
 }
 
 void DecodeMixture::multiply_down(const Columns& y) const {
@@ -106,7 +121,12 @@ void DecodeMixture::multiply_down(const Columns& y) const {
   const int choices = bank.used + 1, results_bytes = choices * kTileRows * 8;
   if (auto held = plan_held_down()) {
     held->kernel.task.out = y;
-    return context_.launch(stage, held->kernel, grid, held->shared_bytes, choices);
+    held->kernel.rehearsing_tiles = early_blocks(context_) / grid.x;
+    const auto launch = [&]<int kMembers>() {
+      context_.launch(stage, kernels::HeldExpertsDown<kMembers>{held->kernel, {}}, grid, held->shared_bytes,
+                      kMembers * choices);
+    };
+    return held->kernel.depth < held->kernel.spans ? launch.operator()<2>() : launch.operator()<1>();
   }
   const Crew crew = plan_crew(context_, {.blocks = grid.y,
                                          .strands = choices,
@@ -114,8 +134,8 @@ void DecodeMixture::multiply_down(const Columns& y) const {
                                          .codebook_bytes = bank.down.codebook_bytes,
                                          .cell_bytes = std::max(bank.down.cell_bytes(), shared.cell_bytes()),
                                          .other_shared_bytes = results_bytes});
-  launch_decode_product(context_, stage, kernels::ExpertsDown{.experts = experts_, .crew = crew, .out = y}, grid,
-                        crew.shared_bytes() + results_bytes);
+  context_.launch(stage, kernels::ExpertsDown{.experts = experts_, .crew = crew, .out = y}, grid,
+                  crew.shared_bytes() + results_bytes, crew.teams());
 }
 
 }  // namespace terrace::gpu

@@ -23,7 +23,7 @@ class DecodeMixture {
   };
 
   std::optional<Plan<kernels::HeldExpertsUp>> plan_held_up() const;
-  std::optional<Plan<kernels::HeldExpertsDown>> plan_held_down() const;
+  std::optional<Plan<kernels::HeldDownPlan>> plan_held_down() const;
   bool fits(int shared_bytes) const;
 
   Context& context_;

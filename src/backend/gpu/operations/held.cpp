@@ -41,7 +41,7 @@ bool launch_held(Context& context, const Stage& stage, const kernels::HyperDown&
 
 bool launch_held(Context& context, const Stage& stage, const kernels::HyperUp& task) {
   return has_held_shape(task) && task.up.type == TensorType::BF16 &&
-         launch(context, stage, task, kernels::HeldHyper{}, {task.streams.width / kTileRows}, task.slices.tiles());
+         launch(context, stage, task, kernels::HeldHyper{}, {task.streams.width / kTileRows}, kernels::kMostHeldTeams);
 }
 
 bool launch_held_product(Context& context, const Stage& stage, const MatrixStack& stack, const Operand& x,

@@ -1,5 +1,6 @@
 #include "backend/gpu/operations/products.h"
 
+#include "backend/gpu/kernels/cuda_arguments.h"
 #include "backend/gpu/operations/dense.h"
 #include "backend/gpu/operations/held.h"
 #include "backend/gpu/operations/prompt_products.h"
@@ -11,6 +12,8 @@ namespace {
 /// `terrace tune` tries in its place.
 constexpr std::array kTeamsWanted = {2640, 660, 1320, 5280, 10560};
 constexpr int kMostTeams = 24;
+/// With more blocks than this, few of them start before their inputs exist.
+constexpr int kMostEagerBlocks = 1024;
 /// A block sends for all its weights at once, and more spans a team than this would overflow the cache.
 constexpr int kMostDepth = 4;
 constexpr int kMostCodebookBytes = 8 << 10;
@@ -22,8 +25,6 @@ constexpr int kRiderBytes = 12 << 10;
 const Matrix& largest_part(const MatrixStack& stack) {
   return *std::ranges::max_element(parts(stack), {}, &Matrix::bytes);
 }
-
-int most_spans(std::span<const Matrix> matrices) { return std::ranges::max(matrices, {}, &Matrix::spans).spans; }
 
 /// See kernels::DecodeProduct.
 int count_riders(const MatrixStack& stack, int rows) {
@@ -62,8 +63,16 @@ void multiply_decode(Context& context, const Stage& stage, const MatrixStack& st
       .planes = planes,
       .out = out};
   const int blocks = stack.tiles + task.rider_tiles * (crew.rows - 1);
-  launch_decode_product(context, stage, task, {blocks, ceil_div(x.rows, crew.rows), planes},
-                        std::max(crew.shared_bytes(), task.rider_crew.shared_bytes()), is_bf16(stack));
+  const auto launch = [&](const auto& kernel) {
+    context.launch(stage, kernel, {blocks, ceil_div(x.rows, crew.rows), planes},
+                   std::max(crew.shared_bytes(), task.rider_crew.shared_bytes()), crew.teams());
+    return true;
+  };
+  const auto launch_eager = [&]<class... Eager>(kernels::List<Eager...>) {
+    return ((Eager::suits(crew) && launch(Eager{.task = task})) || ...);
+  };
+  if (!context.runtime().chip().eager_kernels || blocks > kMostEagerBlocks || !launch_eager(kernels::EagerKernels{}))
+    launch(task);
 }
 
 }  // namespace
@@ -89,6 +98,7 @@ Crew plan_crew(const Context& context, const Workload& work) {
   return crew;
 }
 
+int most_spans(std::span<const Matrix> matrices) { return std::ranges::max(matrices, {}, &Matrix::spans).spans; }
 int main_spans(const MatrixStack& stack) { return largest_part(stack).spans; }
 
 int most_codebook_bytes(const MatrixStack& stack) {
@@ -114,9 +124,8 @@ void multiply(Context& context, std::string_view stage, const MatrixStack& stack
   const Stage counted{stage, stack_bytes(stack)};
   if (context.capacity().encodes() && launch_dense(context, counted, stack, x, out)) return;
   if (x.input.halves != nullptr) return multiply_prompt(context, counted, stack, x, out);
-  if (!launch_held_product(context, counted, stack, x, out, planes)) {
-    multiply_decode(context, counted, stack, x, out, planes);
-  }
+  if (launch_held_product(context, counted, stack, x, out, planes)) return;
+  multiply_decode(context, counted, stack, x, out, planes);
 }
 
 void multiply_gated(Context& context, std::string_view stage, const Matrix& gate, const Matrix& up, const Operand& x,

@@ -3,10 +3,13 @@
 // Launching matrix products on either path.
 
 #include "backend/gpu/context.h"
-#include "backend/gpu/kernels/cuda_arguments.h"
+#include "backend/gpu/kernels/arguments.h"
 #include "backend/gpu/operations/amd_products.h"
 
 namespace terrace::gpu {
+
+/// More than this, sent for early, would leave the cache before it is used.
+inline constexpr int64_t kMostPrefetchBytes = 20 << 20;
 
 /// What a decode product's launch has to do.
 struct Workload {
@@ -22,6 +25,7 @@ struct Workload {
 
 Crew plan_crew(const Context& context, const Workload& work);
 
+int most_spans(std::span<const Matrix> matrices);
 int main_spans(const MatrixStack& stack);
 int most_codebook_bytes(const MatrixStack& stack);
 int most_cell_bytes(std::span<const Matrix> matrices);
@@ -56,28 +60,5 @@ void multiply(Context& context, std::string_view stage, const MatrixStack& stack
 /// out = silu(gate·x) * up·x.
 void multiply_gated(Context& context, std::string_view stage, const Matrix& gate, const Matrix& up, const Operand& x,
                     const Input& out);
-
-/// Launches a decode kernel, in its fixed form if it has one for this crew.
-template <class Task>
-void launch_decode_product(Context& context, const Stage& stage, const Task& task, Grid grid, int shared_bytes,
-                           bool only_bf16 = false) {
-  const Crew& crew = task.crew;
-  const auto launch_fixed = [&]<class Fixed>(Fixed fixed) {
-    if constexpr (std::is_same_v<decltype(fixed.task), Task>) {
-      constexpr Crew kCrew = Fixed::kCrew;
-      if (crew.strands != kCrew.strands || crew.members != kCrew.members || crew.depth != kCrew.depth) return false;
-      if (Fixed::kBf16 && !only_bf16) return false;
-      fixed.task = task;
-      context.launch(stage, fixed, grid, shared_bytes, crew.teams());
-      return true;
-    }
-    return false;
-  };
-  const auto launch_any = [&]<class... Fixed>(kernels::List<Fixed...>) { return (launch_fixed(Fixed{}) || ...); };
-  if (context.runtime().chip().fixed_kernels && crew.rows == 1 && crew.rounds == 1 &&
-      launch_any(kernels::FixedKernels{}))
-    return;
-  context.launch(stage, task, grid, shared_bytes, crew.teams());
-}
 
 }  // namespace terrace::gpu

@@ -89,19 +89,18 @@ class HyperRead final : public ops::Read {
 
   void multiply_down(int rows, const Streams& streams, const kernels::HyperSlices& slices) {
     const int count = streams_ * slices.kPerStream;
-    const Crew crew = plan_crew(context_, {.blocks = down_.tiles * count,
-                                           .spans = ceil_div(main_spans(down_), count),
-                                           .most_spans = most_slice_spans(),
-                                           .rows = rows,
-                                           .codebook_bytes = most_codebook_bytes(down_),
-                                           .cell_bytes = most_cell_bytes(parts(down_))});
-    const kernels::HyperDown task{
-        .stack = down_, .crew = crew, .streams = streams, .norm = norm_, .rows = rows, .slices = slices};
+    kernels::HyperDown task{.stack = down_, .streams = streams, .norm = norm_, .rows = rows, .slices = slices};
     const Stage stage{"hyper.down", stack_bytes(down_)};
     if (launch_held(context_, stage, task)) return;
+    task.crew = plan_crew(context_, {.blocks = down_.tiles * count,
+                                     .spans = ceil_div(main_spans(down_), count),
+                                     .most_spans = most_slice_spans(),
+                                     .rows = rows,
+                                     .codebook_bytes = most_codebook_bytes(down_),
+                                     .cell_bytes = most_cell_bytes(parts(down_))});
     const int squares_bytes = width_ / slices.kPerStream;
-    launch_decode_product(context_, stage, task, {down_.tiles + 1, ceil_div(rows, crew.rows), count},
-                          std::max(crew.shared_bytes(), squares_bytes), is_bf16(down_));
+    context_.launch(stage, task, {down_.tiles + 1, ceil_div(rows, task.crew.rows), count},
+                    std::max(task.crew.shared_bytes(), squares_bytes), task.crew.teams());
   }
 
   void multiply_up(int rows, const Streams& streams, const kernels::HyperSlices& slices, const Input& out) {
@@ -117,8 +116,8 @@ class HyperRead final : public ops::Read {
                                      .codebook_bytes = up_.codebook_bytes,
                                      .cell_bytes = up_.cell_bytes(),
                                      .other_shared_bytes_per_row = row_bytes});
-    launch_decode_product(context_, stage, task, {tiles, ceil_div(rows, task.crew.rows)},
-                          task.crew.shared_bytes() + task.crew.rows * row_bytes, up_.type == TensorType::BF16);
+    context_.launch(stage, task, {tiles, ceil_div(rows, task.crew.rows)},
+                    task.crew.shared_bytes() + task.crew.rows * row_bytes, task.crew.teams());
   }
 
   Context& context_;

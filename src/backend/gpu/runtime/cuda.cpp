@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 
 #include "backend/gpu/runtime/runtime.h"
 #include "base/error.h"
@@ -16,6 +17,8 @@ constexpr auto kDeadline = std::chrono::minutes(5);
 constexpr auto kQueueSpinTime = std::chrono::milliseconds(50);
 /// Of a multiprocessor's fast memory. The rest is its first-level cache.
 constexpr int kSharedPercent = 85;
+/// A graph starts later the longer it is, so a recording's first launches make one that runs while the rest is queued.
+constexpr int kLeadLaunches = 40;
 
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
@@ -39,7 +42,7 @@ class CudaRuntime final : public Runtime {
       check(cudaFuncGetAttributes(&attributes, kernel.entry),
             fmt::format("load kernels for sm_{}{}", properties.major, properties.minor));
       // Code for an older chip has no waits in it, even when the driver compiles it for this one.
-      overlap_ = overlap && attributes.ptxVersion >= 90;
+      chip_.overlaps = overlap && attributes.ptxVersion >= 90;
       chip_.held_kernels = tuned && attributes.ptxVersion >= 80;
       check(cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  static_cast<int>(chip_.shared_bytes)),
@@ -49,7 +52,7 @@ class CudaRuntime final : public Runtime {
             "reserve shared memory");
       kernels_[kernel.name] = kernel.entry;
     }
-    chip_.fixed_kernels = tuned;
+    chip_.eager_kernels = tuned;
     chip_.wide_kernels = tuned && cuda_has_wide_tiles();
     if (chip_.wide_kernels) chip_.map_array = cuda_map_array;
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
@@ -110,6 +113,10 @@ class CudaRuntime final : public Runtime {
 
   void launch(std::string_view kernel, const Launch& shape, std::span<const std::byte> arguments,
               uint64_t* ended) override {
+    if (recording_ && recorded_++ == kLeadLaunches) {
+      keep_graph();
+      begin_recording();
+    }
     cudaLaunchAttribute attribute{};
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
@@ -119,25 +126,25 @@ class CudaRuntime final : public Runtime {
     config.dynamicSmemBytes = shape.shared_bytes;
     config.stream = stream_;
     config.attrs = &attribute;
-    config.numAttrs = overlap_ && recording_ ? 1 : 0;
+    config.numAttrs = chip_.overlaps && recording_ ? 1 : 0;
     std::array<void*, 2> parameters = {const_cast<std::byte*>(arguments.data()), &ended};
     const cudaError_t status = cudaLaunchKernelExC(&config, kernels_.at(kernel), parameters.data());
     if (status != cudaSuccess) check(status, fmt::format("launch {}", kernel));
   }
 
   std::function<void()> record(const std::function<void()>& work) override {
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "record a graph");
-    recording_ = true;
+    recorded_ = 0;
+    graphs_.clear();
+    begin_recording();
     try {
       work();
     } catch (...) {
-      end_recording();
+      if (recording_) end_recording();
       throw;
     }
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiateWithFlags(&executable, end_recording().get(), 0), "build a graph");
-    return [this, graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
-      check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
+    keep_graph();
+    return [this, graphs = std::exchange(graphs_, {})] {
+      for (const auto& graph : graphs) check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
     };
   }
 
@@ -156,6 +163,19 @@ class CudaRuntime final : public Runtime {
   /// The current device belongs to the calling thread. Every step starts with a copy, which sets it.
   void select() const { check(cudaSetDevice(index_), "select the device"); }
 
+  void begin_recording() {
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "record a graph");
+    recording_ = true;
+  }
+
+  void keep_graph() {
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, end_recording().get(), 0), "build a graph");
+    graphs_.emplace_back(executable, cudaGraphExecDestroy);
+    // Left to its first launch, this could wait for an earlier graph that waits for the host.
+    check(cudaGraphUpload(executable, stream_), "build a graph");
+  }
+
   std::shared_ptr<CUgraph_st> end_recording() {
     recording_ = false;
     cudaGraph_t graph = nullptr;
@@ -165,7 +185,9 @@ class CudaRuntime final : public Runtime {
 
   int index_;
   Chip chip_;
-  bool overlap_ = false, recording_ = false;
+  bool recording_ = false;
+  int recorded_ = 0;
+  std::vector<std::shared_ptr<CUgraphExec_st>> graphs_;  ///< of the recording in hand
   cudaStream_t stream_ = nullptr;
   std::unordered_map<std::string_view, const void*> kernels_;
 };

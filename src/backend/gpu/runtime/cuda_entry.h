@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backend/gpu/kernels/held_arguments.h"
+#include "backend/gpu/kernels/arguments.h"
 #include "backend/gpu/lanes/lanes.h"
 #include "backend/gpu/runtime/runtime.h"
 
@@ -25,7 +25,7 @@ inline constexpr int kResidentBlocks = std::min(+Arguments::kResidentBlocks, kRe
 template <class Arguments>
 TERRACE_DEVICE void enter(const Arguments& arguments, unsigned long long* ended) {
   extern __shared__ __align__(1024) std::byte shared[];
-  if constexpr (!kernels::kReleasesLate<Arguments>) lanes::release_next();
+  if constexpr (!requires { Arguments::kReleasesLate; }) lanes::release_next();
   run(arguments, shared);
   if (ended != nullptr && threadIdx.x == 0) {
     unsigned long long now;
@@ -47,7 +47,7 @@ std::vector<CompiledKernel> compile(kernels::List<Arguments...> /*list*/) {
 
 // Each has a file of its own, so that they compile side by side.
 std::vector<CompiledKernel> cuda_dense_kernels();
-std::vector<CompiledKernel> cuda_fixed_kernels();
+std::vector<CompiledKernel> cuda_eager_kernels();
 std::vector<CompiledKernel> cuda_held_kernels();
 std::vector<CompiledKernel> cuda_prompt_kernels();
 std::vector<CompiledKernel> cuda_tier_kernels();

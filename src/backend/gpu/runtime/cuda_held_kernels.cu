@@ -1,3 +1,4 @@
+#include "backend/gpu/kernels/held_attention.h"
 #include "backend/gpu/kernels/held_bf16.h"
 #include "backend/gpu/kernels/held_experts.h"
 #include "backend/gpu/runtime/cuda_entry.h"

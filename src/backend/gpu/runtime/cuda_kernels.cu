@@ -5,7 +5,7 @@ namespace terrace::gpu {
 
 std::vector<CompiledKernel> cuda_kernels() {
   std::vector<CompiledKernel> compiled = compile(kernels::All{});
-  for (const auto& more : {cuda_dense_kernels(), cuda_fixed_kernels(), cuda_held_kernels(), cuda_prompt_kernels(),
+  for (const auto& more : {cuda_dense_kernels(), cuda_eager_kernels(), cuda_held_kernels(), cuda_prompt_kernels(),
                            cuda_tier_kernels(), cuda_wide_attention(), cuda_wide_kernels()}) {
     compiled.insert(compiled.end(), more.begin(), more.end());
   }

@@ -39,8 +39,9 @@ struct Chip {
   bool amd = false;
   int wave_lanes = 32;
   MatrixUse matrices = MatrixUse::none;
-  bool fixed_kernels = false, wide_kernels = false;  ///< see kernels/cuda_arguments.h
+  bool eager_kernels = false, wide_kernels = false;  ///< see kernels/cuda_arguments.h
   bool held_kernels = false;                         ///< see kernels/held_arguments.h
+  bool overlaps = false;                             ///< whether a kernel starts while the one before still runs
   bool only_counts = false;                          ///< there is no memory behind its allocations
   int multiprocessors = 1;
   std::string libraries = {};  ///< the versions of the vendor's runtime and driver

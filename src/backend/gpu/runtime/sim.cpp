@@ -44,7 +44,7 @@ class SimRuntime final : public Runtime {
  public:
   SimRuntime(std::string_view chip, MatrixUse matrices, bool tuned)
       : chip_(chip.starts_with("gfx") ? describe_amd_chip(chip, matrices)
-                                      : Chip{.shared_bytes = kSharedBytes, .held_kernels = tuned}) {
+                                      : Chip{.shared_bytes = kSharedBytes, .held_kernels = tuned, .overlaps = true}) {
     chip_.name = fmt::format("simulated {}", chip);
     add_kernels(chip);
     if (chip_.matrices == MatrixUse::all) add_kernels(fmt::format("{}{}", chip, kMatrixSuffix));

@@ -8,6 +8,7 @@
 #ifdef TERRACE_AMD
 #include "backend/gpu/kernels/amd_limits.h"
 #else
+#include "backend/gpu/kernels/held_attention.h"
 #include "backend/gpu/kernels/held_bf16.h"
 #include "backend/gpu/kernels/held_experts.h"
 #endif
