@@ -289,21 +289,27 @@ TERRACE_DEVICE void run(const Held<HyperUp, kRows>& held, std::byte* shared) {
   const Quad norm = load<Quad>(task.norm + HeldGather::stream_column());
   await_inputs();
   for_each_pass(held, [&](const RowGroup& rows) {
-    TERRACE_KEEP_LOOP
-    for (int row = team() / kTeamsEach; row < rows.count; row += kEach) {
-      HeldGather(task, rows.first + row)
-          .activate<Values>(kEach * (thread() % (32 * kTeamsEach)), lines + 2 * row * kPitch);
+    const auto normalise = [&](int row) {
+      store(normalised + row * kRowFloats + 4 * lane(), HeldGather(task, rows.first + row).normalise(norm));
+    };
+    // A lone row's sums leave the last team free.
+    if (kRows == 1 && team() == kMostHeldTeams - 1) {
+      normalise(0);
+    } else {
+      TERRACE_KEEP_LOOP
+      for (int row = team() / kTeamsEach; row < rows.count; row += kEach) {
+        HeldGather(task, rows.first + row)
+            .activate<Values>(kEach * (thread() % (32 * kTeamsEach)), lines + 2 * row * kPitch);
+      }
     }
     block_sync();
     if (multiplies) {
       copier.finish();
       multiply_lines<kRows, kRank / 2>(weights, kRank / 2, lines + half * kRank, kPitch, rows.count,
                                        reinterpret_cast<std::byte*>(sums + team() * kTileRows), 4 * kRowFloats);
-    } else {
+    } else if (kRows > 1) {
       TERRACE_KEEP_LOOP
-      for (int row = team() - 2 * kStreams; row < rows.count; row += kMostHeldTeams - 2 * kStreams) {
-        store(normalised + row * kRowFloats + 4 * lane(), HeldGather(task, rows.first + row).normalise(norm));
-      }
+      for (int row = team() - 2 * kStreams; row < rows.count; row += kMostHeldTeams - 2 * kStreams) normalise(row);
     }
     block_sync();
     if (team() >= rows.count) return;
