@@ -55,8 +55,9 @@ Purpose purpose_of(const std::filesystem::path& path, std::string_view name) {
   std::string lower(name);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   const auto has = [&](std::string_view word) { return lower.find(word) != std::string::npos; };
-  if (has("rerank")) return Purpose::reranking;
-  return has("embed") && !has("embedded") ? Purpose::embedding : Purpose::chat;
+  // Only the published names count, since a chat model may have these words in its own.
+  if (has("qwen3-reranker")) return Purpose::reranking;
+  return has("qwen3-embedding") ? Purpose::embedding : Purpose::chat;
 }
 
 void require_encoder(const Source& source, const std::filesystem::path& path, Purpose purpose) {

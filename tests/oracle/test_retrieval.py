@@ -353,7 +353,7 @@ def test_a_long_request_lets_others_into_its_steps_and_ends_when_its_client_leav
     assert inputs() < before + len(texts)
 
 
-@pytest.mark.parametrize("name, flags", [("Tiny-Reranker", []), ("other", ["--reranking"])])
+@pytest.mark.parametrize("name, flags", [("Qwen3-Reranker-Tiny", []), ("other", ["--reranking"])])
 def test_a_server_may_hold_an_encoder_alone(model, tmp_path, name, flags):
     (tmp_path / name).symlink_to(model)
     with Server(*command("serve", tmp_path / name, "--port", 0, "-c", 400, *flags)) as server:
@@ -361,6 +361,12 @@ def test_a_server_may_hold_an_encoder_alone(model, tmp_path, name, flags):
         assert server.send(f"/v1/models/{name}").body["max_model_len"] == 400
         for route in (EMBEDDINGS, CHAT):
             assert server.send(route, {"input": "a"}).body["error"]["code"] == "model_not_found"
+
+
+def test_a_chat_model_may_have_an_encoder_in_its_name(model, tmp_path):
+    (tmp_path / "embedding-tutor").symlink_to(model)
+    with Server(*command("serve", tmp_path / "embedding-tutor", "--port", 0, "-c", 400)) as server:
+        assert server.post("/v1/completions", prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
 
 
 @pytest.mark.parametrize("gpu", GPUS[:1])
