@@ -16,8 +16,12 @@ build build-fuzz fuzzers
 install_python
 "$venv/bin/python" tests/fuzz/make_seeds.py build-fuzz/corpus
 
+# Unoptimised, a schema takes about 40 s to reach the compiler's limit of steps.
+export hang_seconds=$((${TERRACE_FUZZ_LEVEL:-1} == 0 ? 200 : 20))
+
 fuzz() {
-  local arguments=(-max_total_time="$1" -timeout=20 -malloc_limit_mb=512 -verbosity=0 "build-fuzz/corpus/$2")
+  local arguments=(-max_total_time="$1" -timeout="$hang_seconds" -malloc_limit_mb=512 -verbosity=0
+    "build-fuzz/corpus/$2")
   [[ ! -e tests/fuzz/$2.dict ]] || arguments+=(-dict="tests/fuzz/$2.dict")
   mkdir -p "build-fuzz/corpus/$2"
   say "Fuzzing $2"
