@@ -69,7 +69,12 @@ void add_engine(CLI::App& app, EngineOptions& options, const std::string& contex
   const auto add = [&](const std::string& names, auto& value, const std::string& help) {
     return app.add_option(names, value, help)->group("Engine");
   };
-  add("--device", options.device, "auto (the default), cuda[:N], hip[:N], cpu[:SET], reference or sim:CHIP");
+  add("--device", options.device,
+      "auto (the default), cuda[:N], hip[:N], cpu[:SET], reference, sim:CHIP, or GPUs as a list");
+  add("--layer-split", options.layer_split, "With several GPUs, each one's share of the layers (default: balanced)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("N,...");
   add("-c,--ctx-size", options.context, context_help);
   add("-t,--threads", options.threads, "CPU threads (default: one a physical core)");
   const auto add_budget = [&](const std::string& name, std::optional<int64_t>& bytes, const std::string& help) {
@@ -79,6 +84,16 @@ void add_engine(CLI::App& app, EngineOptions& options, const std::string& contex
   add_budget("--vram", options.budgets.vram, "The most GPU memory to use, such as 12G (default: what is free)");
   add_budget("--ram", options.budgets.ram, "The most RAM to use (default: what is free)");
   add("--pcie-frac", options.link_share, "Share of missed experts sent to the GPU, 0 to 1 (default: measured)");
+  const auto set_kv = [&options](const std::string& name) {
+    options.kv = name == "int8" ? ops::KvType::int8 : ops::KvType::f16;
+  };
+  app.add_option_function<std::string>("--kv", set_kv,
+                                       "Keys and values as f16 (the default), or as int8, which is lossy")
+      ->group("Engine")
+      ->type_name("TYPE")
+      ->check(CLI::IsMember({"f16", "int8"}).description(""));
+  add("--kv-resident", options.kv_resident,
+      "Tokens of them on the GPU, the rest in RAM; 0 for all (default: by the plan)");
   add("--prefill", options.prefill, "Prompt tokens read in one step");
   add("--policy", options.policy, "Choices of kernels and drafts, as key=value,...");
 }

@@ -40,7 +40,8 @@ double measure_host_bandwidth(const EngineOptions& options) {
   return cpu::open({}, threads_of(options))->measure_bandwidth();
 }
 
-std::unique_ptr<ops::Device> open_device(std::string_view name, const MemoryPlan& plan, const EngineOptions& options,
+std::unique_ptr<ops::Device> open_device(const model::Checkpoint& /*checkpoint*/, std::string_view name,
+                                         const MemoryPlan& plan, const EngineOptions& options,
                                          std::shared_ptr<ops::CachePolicy> cache) {
   const int threads = threads_of(options);
   if (name == "reference") return reference::open(plan.capacity, threads);

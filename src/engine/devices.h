@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "engine/options.h"
+#include "model/checkpoint.h"
 #include "ops/device.h"
 
 namespace terrace {
@@ -21,7 +22,8 @@ bool is_gpu(std::string_view name);
 double measure_host_bandwidth(const EngineOptions& options);
 
 /// `name` is a resolved name, which takes the place of `options.device`. `cache` is null unless the plan has one.
-std::unique_ptr<ops::Device> open_device(std::string_view name, const MemoryPlan& plan, const EngineOptions& options,
+std::unique_ptr<ops::Device> open_device(const model::Checkpoint& checkpoint, std::string_view name,
+                                         const MemoryPlan& plan, const EngineOptions& options,
                                          std::shared_ptr<ops::CachePolicy> cache);
 
 }  // namespace terrace

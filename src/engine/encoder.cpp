@@ -57,9 +57,10 @@ double dot_in_fp64(std::span<const float> x, const T* y) {
   return total;
 }
 
-std::unique_ptr<ops::Device> open_for_encoder(const EncoderPlan& plan, const EngineOptions& options) {
-  return open_device(plan.device, {.capacity = plan.capacity, .chunk = plan.chunk, .vram = {}, .ram = {}}, options,
-                     nullptr);
+std::unique_ptr<ops::Device> open_for_encoder(const model::Checkpoint& checkpoint, const EncoderPlan& plan,
+                                              const EngineOptions& options) {
+  return open_device(checkpoint, plan.device, {.capacity = plan.capacity, .chunk = plan.chunk, .vram = {}, .ram = {}},
+                     options, nullptr);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ struct Encoder::State {
       : config(checkpoint.config()),
         window(plan.capacity.context),
         verdict(verdict_weights(checkpoint, tokenizer)),
-        device(open_for_encoder(plan, options)),
+        device(open_for_encoder(checkpoint, plan, options)),
         pass(checkpoint, *device, plan.capacity, plan.releases_pages),
         packer(plan.capacity, plan.chunk) {}
 

@@ -67,7 +67,7 @@ struct Engine::State {
         surveyed(survey(checkpoint, options)),
         plan(plan_and_warn(surveyed, options)),
         experts(plan.vram.cached ? std::make_unique<RememberedCache>(checkpoint.weights(), options) : nullptr),
-        device(open_device(surveyed.device, plan, options, experts ? experts->policy() : nullptr)),
+        device(open_device(checkpoint, surveyed.device, plan, options, experts ? experts->policy() : nullptr)),
         model(checkpoint, *device, plan.capacity, plan.ram.releases_pages),
         mover(*device),
         prefixes(mover, plan.capacity.pages,
@@ -222,6 +222,7 @@ const ops::Capacity& Engine::capacity() const { return state_->plan.capacity; }
 const MemoryPlan& Engine::plan() const { return state_->plan; }
 int64_t Engine::vram_bytes() const { return vram_in_use(state_->surveyed, state_->device->memory_bytes()); }
 ops::Device& Engine::device() { return *state_->device; }
+std::vector<ops::LayerCensus> Engine::expert_census() { return state_->device->expert_census(); }
 bool Engine::idle() const { return state_->generations.empty(); }
 void Engine::set_draft_window(int window) { state_->drafter.set_window(window); }
 

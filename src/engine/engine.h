@@ -72,6 +72,8 @@ class Engine {
   void set_draft_window(int window);
 
   EngineStatistics statistics() const;
+  /// For each layer that has routed experts, the draft head's last.
+  std::vector<ops::LayerCensus> expert_census();
 
   using LogitsObserver = std::function<void(int position, std::span<const float> logits)>;
 

@@ -36,6 +36,7 @@ void validate(const EngineOptions& options) {
   check_range("the prompt chunk", options.prefill, 0, kMaxPrefill);
   check_range("the number of parallel requests", options.parallel, 1, kMaxParallel);
   check_range("the draft window", options.draft_window, kAutoWindow, ops::kMaxWindow);
+  check_range("the resident part of the cache", options.kv_resident.value_or(0), 0, kMaxContext);
   if (options.pool_tokens < 0) fail("the pool has {} tokens, but must have at least 0", options.pool_tokens);
   if (!(options.reply_share >= 0 && options.reply_share < 1)) {
     fail("the replies' share of the time is {:g}, but must be at least 0 and below 1", options.reply_share);
@@ -68,7 +69,9 @@ Workload workload_of(const EngineOptions& options, int model_context, bool on_gp
                     .parallel = options.parallel,
                     .all_logits = options.all_logits,
                     .pool_tokens = options.pool_tokens,
-                    .prefix_cache = options.prefix_cache};
+                    .prefix_cache = options.prefix_cache,
+                    .kv = options.kv,
+                    .resident_tokens = options.kv_resident};
   if (options.prefill > 0) {
     workload.chunk = {options.prefill, options.prefill};
     workload.streaming_chunk = options.prefill;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "memory/plan.h"
 #include "model/draft_choice.h"
@@ -30,12 +31,20 @@ inline constexpr int kAutoWindow = 0;
 
 /// Where a model runs, and what memory is reserved for. A number left at 0 is chosen by the engine.
 struct EngineOptions {
-  std::string device = "auto";  ///< `auto`, `cuda[:N]`, `hip[:N]`, `cpu[:SET]`, `reference` or `sim:CHIP`
-  std::string policy;           ///< `key=value,…`, for choices that change speed alone
+  /// `auto`, `cuda[:N]`, `hip[:N]`, `cpu[:SET]`, `reference` or `sim:CHIP`; or GPUs between commas, to share the
+  /// layers.
+  std::string device = "auto";
+  std::vector<int> layer_split;  ///< each of those GPUs' share of the layers; empty to balance them
+  std::string policy;            ///< `key=value,…`, for choices that change speed alone
   int threads = 0;
   int context = 0;   ///< tokens in one request
   int prefill = 0;   ///< rows in a prompt step
   int parallel = 1;  ///< requests that run at once
+
+  ops::KvType kv = ops::KvType::f16;
+  /// The tokens of sparse attention's cache that a GPU keeps, with all of it in RAM. With 0 it keeps all. Without a
+  /// value the plan chooses.
+  std::optional<int> kv_resident;
 
   /// Tokens of all running requests together. It is raised to one context, and lowered to one for each.
   int64_t pool_tokens = 0;

@@ -19,13 +19,6 @@ constexpr int64_t kDriverGrowthBytes = 256 * kMiB;
 /// An expert cache leaves this much of the card free for a desktop to grow into.
 constexpr int64_t kLeftFreeBytes = 256 * kMiB;
 
-/// Code, stacks, a large tokenizer and the files' headers.
-constexpr int64_t kProgramBytes = 160 * kMiB;
-/// A GPU's driver, and the buffers through which weights are sent to it.
-constexpr int64_t kDriverRamBytes = 640 * kMiB;
-/// Pinned weights leave this much to the rest of the system.
-constexpr int64_t kLeftRamBytes = 1024 * kMiB;
-
 /// A larger chunk must leave one part in this many of the memory that could hold experts. They get the rest back
 /// whenever no prompt that long is running.
 constexpr int kKeptShare = 4;
@@ -66,7 +59,9 @@ ops::Capacity capacity_for(const Workload& workload, const Sizes& sizes) {
           .context = sizes.context,
           .pages = sizes.pages,
           .rows = rows,
-          .outputs = workload.all_logits ? rows : decode_rows};
+          .outputs = workload.all_logits ? rows : decode_rows,
+          .kv = workload.kv,
+          .resident_tokens = workload.resident_tokens.value_or(0)};
 }
 
 class Planner {
@@ -121,13 +116,13 @@ class Planner {
   MemoryPlan leanest(int context) const { return lay_out(context, std::min(in_.workload.chunk.least, context)); }
 
   bool fits(const MemoryPlan& plan) const {
-    return plan.vram.total() <= plan.vram.limit_bytes && least_ram(plan) <= plan.ram.limit_bytes;
+    return plan.vram.total() <= plan.vram.limit_bytes && plan.ram.least_bytes <= plan.ram.limit_bytes;
   }
 
   [[noreturn]] void refuse(int context) const {
     const MemoryPlan plan = leanest(context);
     const bool lacks_vram = plan.vram.total() > plan.vram.limit_bytes;
-    const int64_t needed = lacks_vram ? plan.vram.least_bytes : least_ram(plan);
+    const int64_t needed = lacks_vram ? plan.vram.least_bytes : plan.ram.least_bytes;
     const int64_t limit = lacks_vram ? plan.vram.limit_bytes : plan.ram.limit_bytes;
     const bool is_budget = limit == (lacks_vram ? in_.budgets.vram : in_.budgets.ram);
     const int shorter = largest_context(in_, context);
@@ -160,7 +155,8 @@ class Planner {
     const int64_t room = card.free_bytes + driver_start_bytes(card);
     MemoryPlan::Vram vram{.limit_bytes = std::min(room, in_.budgets.vram.value_or(room)),
                           .driver_bytes = driver_start_bytes(card) + kDriverGrowthBytes,
-                          .fixed_bytes = needs.fixed_bytes};
+                          .fixed_bytes = needs.fixed_bytes,
+                          .host_bytes = needs.host_bytes};
     const int64_t others = vram.total();
     vram.resident_bytes = others + needs.expert_bytes;
     vram.least_bytes = others + std::min(needs.expert_bytes, needs.least_cache_bytes);
@@ -170,36 +166,16 @@ class Planner {
     return vram;
   }
 
-  MemoryPlan::Ram lay_out_ram(const MemoryPlan& plan, int64_t prefix_bytes) const {
-    const bool on_card = in_.machine.card.has_value();
-    const int64_t all_weights = weights_.dense_bytes + weights_.expert_bytes + weights_.table_bytes;
-    MemoryPlan::Ram ram{
-        .working_bytes = kProgramBytes + (on_card ? kDriverRamBytes : 0) + in_.model.working_ram(plan.capacity),
-        .weight_bytes = on_card ? weights_.table_bytes + (plan.vram.cached ? weights_.expert_bytes : 0) : all_weights,
-        .prefix_bytes = prefix_bytes};
-    const int64_t unmapped = ram.working_bytes + prefix_bytes;
-    // Weights that are read in place take no more RAM if their files live there. Nothing else can use that part.
-    const int64_t in_place = ram.weight_bytes - (on_card ? 0 : weights_.dense_bytes);
-    const int64_t held = unmapped <= in_.machine.ram_bytes ? std::min(in_.machine.held_model_bytes, in_place) : 0;
-    const int64_t room = std::min(in_.machine.ram_bytes, INT64_MAX - held) + held;
-    ram.limit_bytes = std::min(room, in_.budgets.ram.value_or(room));
-    const int64_t left = plan.vram.cached ? kLeftRamBytes : 0;
-    ram.holds_weights = ram.total() <= std::min(ram.limit_bytes, room - left);
-    // A copy takes the place of cached pages, but not of held ones.
-    ram.may_copy_experts = held == 0 || ram.total() <= in_.machine.ram_bytes - left;
-    if (!in_.budgets.ram) return ram;
-    // Loading touches the pages of every weight, and a device in RAM copies the dense ones.
-    const int64_t untrimmed = unmapped + all_weights + (on_card ? 0 : weights_.dense_bytes);
-    ram.releases_pages = untrimmed > *in_.budgets.ram;
-    ram.may_copy_experts &= (ram.releases_pages ? ram.total() : untrimmed) + weights_.expert_bytes <= *in_.budgets.ram;
-    return ram;
-  }
-
-  /// The system keeps mapped weights within what the machine has by evicting them, but it knows nothing of a budget.
-  int64_t least_ram(const MemoryPlan& plan) const {
-    const bool budget_binds = plan.ram.releases_pages && in_.budgets.ram == plan.ram.limit_bytes;
-    if (budget_binds) return plan.ram.total() + weights_.largest_layer_bytes;
-    return plan.ram.working_bytes + plan.ram.prefix_bytes + (in_.machine.card ? 0 : weights_.dense_bytes);
+  RamPlan lay_out_ram(const MemoryPlan& plan, int64_t prefix_bytes) const {
+    return plan_ram({.weights = weights_,
+                     .budget = in_.budgets.ram,
+                     .machine_bytes = in_.machine.ram_bytes,
+                     .held_model_bytes = in_.machine.held_model_bytes,
+                     .buffer_bytes = in_.model.working_ram(plan.capacity) + plan.vram.host_bytes,
+                     .prefix_bytes = prefix_bytes,
+                     .cards = in_.machine.card ? 1 : 0,
+                     .tiered_bytes = plan.vram.cached ? weights_.expert_bytes : 0,
+                     .cache_bytes = plan.vram.cached ? plan.vram.expert_bytes : 0});
   }
 
   const PlanInputs& in_;

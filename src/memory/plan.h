@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "memory/ram_plan.h"
 #include "ops/tiers.h"
 
 namespace terrace {
@@ -22,6 +23,8 @@ struct Workload {
   /// Tokens of all running requests together, which is never less than one context. With 0 the plan chooses.
   int64_t pool_tokens = 0;
   bool prefix_cache = false;
+  ops::KvType kv = ops::KvType::f16;
+  std::optional<int> resident_tokens = {};  ///< as in `ops::Capacity`; without a value the plan chooses
 };
 
 /// What the user allows the whole process.
@@ -41,12 +44,8 @@ struct Machine {
 };
 
 struct ModelNeeds {
-  struct Weights {
-    int64_t dense_bytes = 0;  ///< all but the next two
-    int64_t expert_bytes = 0;
-    int64_t table_bytes = 0;          ///< the token table, which is read where it lies
-    int64_t largest_layer_bytes = 0;  ///< or the head, if that is larger
-  } weights;
+  using Weights = WeightSizes;
+  Weights weights;
   /// These grow with each field of the capacity. The first is called only if there is a card.
   std::function<ops::MemoryNeeds(const ops::Capacity&)> on_card;
   std::function<int64_t(const ops::Capacity&)> working_ram;
@@ -70,26 +69,14 @@ struct MemoryPlan {
     int64_t fixed_bytes = 0;   ///< dense weights, state and working memory
     int64_t expert_bytes = 0;  ///< all routed experts, or their cache
     bool cached = false;
+    int64_t host_bytes = 0;      ///< of RAM, for pages that the card leaves there
     int64_t least_bytes = 0;     ///< the smallest total that holds this capacity
     int64_t resident_bytes = 0;  ///< the total with every expert resident
 
     int64_t total() const { return driver_bytes + fixed_bytes + expert_bytes; }
   } vram;
 
-  struct Ram {
-    int64_t limit_bytes = 0;
-    int64_t working_bytes = 0;  ///< the program, its buffers, and without a card the state
-    int64_t weight_bytes = 0;   ///< those that steps read from RAM
-    int64_t prefix_bytes = 0;   ///< what a prefix cache may grow to
-    /// Whether the weights fit. If not, nothing is pinned, and the system reads them from disk as they are needed.
-    bool holds_weights = true;
-    /// Whether a layer's pages of the files must be given up once it is loaded, to stay within the budget.
-    bool releases_pages = false;
-    /// Whether the budget has room for a copy of the experts, for a driver that cannot pin them in their files.
-    bool may_copy_experts = true;
-
-    int64_t total() const { return working_bytes + prefix_bytes + weight_bytes; }
-  } ram;
+  RamPlan ram;
 };
 
 /// What the driver holds for this process when it has started. A card cannot tell that from what other programs hold.

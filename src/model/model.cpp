@@ -1,24 +1,18 @@
 #include "model/model.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
 
 namespace terrace::model {
-namespace {
-
-/// Readers mostly wait for the disk, so their number is a queue depth and not a count of cores.
-constexpr int kReaders = 16;
-
-/// Below this many rows, waking the readers costs more than it saves.
-constexpr int kRowsForReaders = 32;
-
-}  // namespace
 
 Model::Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capacity& capacity, bool release_pages)
-    : weights_(checkpoint.weights()), device_(device), capacity_(capacity), open_guesses_(capacity.sequences) {
+    : weights_(checkpoint.weights()),
+      device_(device),
+      capacity_(capacity),
+      open_guesses_(capacity.sequences),
+      tables_(weights_, capacity.rows) {
   const Config& config = checkpoint.config();
   residual_ = {.streams = device.make_rows(config.streams * config.width),
                .gains = device.make_rows(config.streams),
@@ -37,17 +31,6 @@ Model::Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capac
     if (release_pages) checkpoint.release_pages();
   }
   device.finish_loading();
-
-  embeddings_.resize(capacity.rows * weights_.embeddings.row_bytes());
-  step_.embeddings = {weights_.embeddings.type, config.width, 0, embeddings_.data()};
-  if (const auto& table = weights_.ngram_table) {
-    ngrams_.resize(capacity.rows * table->row_bytes() * table->hash.heads());
-    step_.ngrams = {table->type, table->columns * table->hash.heads(), 0, ngrams_.data()};
-    readers_ = std::make_unique<ThreadPool>(kReaders);
-    // A table in many files has too many to open again, and its readers seldom meet at one.
-    for (int i = 0; i < kReaders && table->parts.size() == 1; ++i)
-      table_readers_.push_back(std::make_unique<FileReader>(*table->parts[0].file));
-  }
 }
 
 void Model::apply_layers() {
@@ -68,21 +51,11 @@ void Model::forward(ops::Path path, std::span<const Input> inputs, std::span<con
   step_.path = path;
   step_.outputs.assign(outputs.begin(), outputs.end());
   step_.runs.clear();
-  prefixes_.clear();
   for (const auto& [run, sequence] : inputs) {
     step_.runs.push_back(run);
     open_guesses_[run.slot] = run.drafts;
-    for (int i = 1; i <= run.count; ++i) prefixes_.push_back(sequence.first(run.position + i));
   }
-
-  const auto rows = static_cast<int>(prefixes_.size());
-  step_.embeddings.rows = rows;
-  if (weights_.ngram_table) step_.ngrams.rows = rows;
-  if (readers_ && rows >= kRowsForReaders) {
-    readers_->for_each(rows, [this](int64_t row, int thread) { gather(row, thread); });
-  } else {
-    for (int row = 0; row < rows; ++row) gather(row, 0);
-  }
+  tables_.gather(inputs, step_);
   device_.run(step_, [this] { apply_layers(); });
   drafted_ = false;
 }
@@ -91,23 +64,6 @@ void Model::draft(std::span<const DraftInput> inputs) {
   if (!draft_head_) fail("the model has no draft head");
   if (std::exchange(drafted_, true)) fail("the draft head runs once after each step");
   draft_head_->follow(step_, inputs);
-}
-
-void Model::gather(int64_t row, int thread) {
-  const std::span<const int32_t> tokens = prefixes_[row];
-  const MatrixView entry = weights_.embeddings.slice(tokens.back(), 1);
-  std::memcpy(&embeddings_[row * entry.bytes()], entry.data, entry.bytes());
-  if (const auto& table = weights_.ngram_table) {
-    const int heads = table->hash.heads();
-    for (int head = 0; head < heads; ++head) {
-      const std::span out(&ngrams_[(row * heads + head) * table->row_bytes()], table->row_bytes());
-      if (table_readers_.empty()) {
-        table->read(tokens, head, out.data());
-      } else {
-        table_readers_[thread]->read(table->parts[0].offset + table->hash.row(tokens, head) * table->row_bytes(), out);
-      }
-    }
-  }
 }
 
 void Model::check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const {

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "base/file_reader.h"
-#include "base/thread_pool.h"
 #include "model/checkpoint.h"
 #include "model/draft_head.h"
+#include "model/step_tables.h"
 
 namespace terrace::model {
 
@@ -38,7 +36,6 @@ class Model {
 
  private:
   void check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const;
-  void gather(int64_t row, int thread);
   void apply_layers();
 
   const Weights& weights_;
@@ -55,10 +52,7 @@ class Model {
   std::vector<int> open_guesses_;  ///< by slot: those of its last run
   bool drafted_ = true;            ///< since the last `forward`
   ops::Step step_;
-  std::vector<std::span<const int32_t>> prefixes_;  ///< for each row, its sequence up to and including its token
-  std::vector<std::byte> embeddings_, ngrams_;
-  std::unique_ptr<ThreadPool> readers_;
-  std::vector<std::unique_ptr<FileReader>> table_readers_;  ///< by thread, or none
+  StepTables tables_;
 };
 
 }  // namespace terrace::model

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ops/audit.h"
+#include "ops/census.h"
 #include "ops/regions.h"
 #include "ops/step.h"
 #include "ops/tiers.h"
@@ -57,6 +58,18 @@ class Injection {
  public:
   virtual ~Injection() = default;
   virtual void apply(const Step& step, const Residual& residual) = 0;
+};
+
+/// Passes the residual from one device to the next, through RAM.
+class Relay {
+ public:
+  virtual ~Relay() = default;
+
+  /// Operations: copy the step's rows to the parcel, or from it. What was sent is there once `Device::run` returns.
+  virtual void send(const Step& step) = 0;
+  virtual void receive(const Step& step) = 0;
+  /// For so many rows: their streams, then their gains, then their updates.
+  virtual std::span<float> parcel(int rows) = 0;
 };
 
 struct Leader {
@@ -129,6 +142,8 @@ class Device {
   virtual std::unique_ptr<Block> make(const MixtureWeights& weights) = 0;
   virtual std::unique_ptr<Join> make(const JoinWeights& weights) = 0;
   virtual std::unique_ptr<Head> make_head(const MatrixView& weights) = 0;
+  /// Null unless the device can share a model with others.
+  virtual std::unique_ptr<Relay> make_relay(const Residual& /*residual*/) { return nullptr; }
 
   /// Reserves working memory. No step allocates after this.
   virtual void finish_loading() {}
@@ -167,6 +182,8 @@ class Device {
   virtual MemoryNeeds memory_needs() const { return {}; }
   /// Nothing unless the device has an expert cache.
   virtual std::optional<TierStatistics> tier_statistics() const { return std::nullopt; }
+  /// Between steps: the mixtures, in the order in which they were made. Empty if the device does not count.
+  virtual std::vector<LayerCensus> expert_census() { return {}; }
   /// Measures how many bytes a second the device reads from its memory; 0 if it cannot.
   virtual double measure_bandwidth() { return 0; }
 

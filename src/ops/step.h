@@ -15,6 +15,9 @@ inline constexpr int kPageTokens = 256;
 inline constexpr int kMaxWindow = 8;
 inline constexpr int kMaxDrafts = kMaxWindow - 1;
 
+/// How keys and values are cached.
+enum class KvType { f16, int8 };
+
 /// What a device reserves memory for. No step exceeds it.
 struct Capacity {
   int sequences = 1;  ///< slots for recurrent state
@@ -27,6 +30,10 @@ struct Capacity {
   /// any, runs name these pages, and all attention layers use them in turn. Each layer's own `pages` are numbered after
   /// them, and only copies reach those.
   int scratch_pages = 0;
+
+  KvType kv = KvType::f16;
+  /// If not 0, a GPU keeps the pages of sparse attention in RAM, and this many tokens of each such layer itself.
+  int resident_tokens = 0;
 
   bool encodes() const { return scratch_pages > 0; }
 };

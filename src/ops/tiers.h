@@ -117,6 +117,7 @@ struct MemoryNeeds {
   int64_t fixed_bytes = 0;        ///< everything but routed experts
   int64_t expert_bytes = 0;       ///< all routed experts, resident
   int64_t least_cache_bytes = 0;  ///< the smallest `Tiers::cache_bytes` that works
+  int64_t host_bytes = 0;         ///< of RAM, for the pages that `Capacity::resident_tokens` leaves there
 };
 
 /// Counts run from the start, and are of each step's distinct experts.

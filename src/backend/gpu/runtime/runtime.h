@@ -51,6 +51,7 @@ struct Chip {
 
 struct CardMemory {
   int64_t free_bytes = 0, total_bytes = 0;
+  bool unified = false;  ///< whether it is the machine's RAM
 };
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
