@@ -185,7 +185,7 @@ void run_bench(const Arguments& arguments) {
          options.job_tokens - arguments.bench.generate, arguments.bench.generate, context);
   }
   std::unique_ptr<Engine> engine = load_engine(checkpoint, options);
-  ops::Device& device = engine->device();
+  ops::Observable& device = engine->device();
 
   bench::Setup setup;
   setup.load_seconds = loading.seconds();

@@ -31,7 +31,7 @@ class LoadingTicker {
   LoadingTicker& operator=(const LoadingTicker&) = delete;
   ~LoadingTicker() { stop(); }
 
-  void finish(const ops::Device& device, int context) {
+  void finish(const ops::Observable& device, int context) {
     stop();
     if (is_terminal(stderr)) {
       print_aside(fmt::format("Loaded {} on {} in {:.1f} s, with a context of {} tokens\n", config_.architecture,

@@ -40,9 +40,14 @@ double measure_host_bandwidth(const EngineOptions& options) {
   return cpu::open({}, threads_of(options))->measure_bandwidth();
 }
 
+std::shared_ptr<ops::HostExperts> open_host_experts(const EngineOptions& options) {
+  return cpu::open_host_experts(threads_of(options), parse_engine_policy(options.policy).host);
+}
+
 std::unique_ptr<ops::Device> open_device(const model::Checkpoint& /*checkpoint*/, std::string_view name,
                                          const MemoryPlan& plan, const EngineOptions& options,
-                                         std::shared_ptr<ops::CachePolicy> cache) {
+                                         std::shared_ptr<ops::CachePolicy> cache,
+                                         std::shared_ptr<ops::HostExperts> host) {
   const int threads = threads_of(options);
   if (name == "reference") return reference::open(plan.capacity, threads);
   if (name == "cpu") return cpu::open(plan.capacity, threads);
@@ -57,7 +62,7 @@ std::unique_ptr<ops::Device> open_device(const model::Checkpoint& /*checkpoint*/
              .link_share = options.link_share,
              .may_pin = plan.ram.holds_weights,
              .policy = std::move(cache),
-             .host = cpu::open_host_experts(threads, choices.host)};
+             .host = host ? std::move(host) : open_host_experts(options)};
   }
   return gpu::open(name, plan.capacity, policy, tiers);
 }

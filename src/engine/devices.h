@@ -21,9 +21,14 @@ bool is_gpu(std::string_view name);
 /// Measures how many bytes a second the threads of `options` read from RAM.
 double measure_host_bandwidth(const EngineOptions& options);
 
+/// The threads that compute a GPU's missed experts.
+std::shared_ptr<ops::HostExperts> open_host_experts(const EngineOptions& options);
+
 /// `name` is a resolved name, which takes the place of `options.device`. `cache` is null unless the plan has one.
+/// `host` is for devices that share one; without it a device gets its own.
 std::unique_ptr<ops::Device> open_device(const model::Checkpoint& checkpoint, std::string_view name,
                                          const MemoryPlan& plan, const EngineOptions& options,
-                                         std::shared_ptr<ops::CachePolicy> cache);
+                                         std::shared_ptr<ops::CachePolicy> cache,
+                                         std::shared_ptr<ops::HostExperts> host = nullptr);
 
 }  // namespace terrace

@@ -221,7 +221,7 @@ Engine::~Engine() = default;
 const ops::Capacity& Engine::capacity() const { return state_->plan.capacity; }
 const MemoryPlan& Engine::plan() const { return state_->plan; }
 int64_t Engine::vram_bytes() const { return vram_in_use(state_->surveyed, state_->device->memory_bytes()); }
-ops::Device& Engine::device() { return *state_->device; }
+ops::Observable& Engine::device() { return *state_->device; }
 std::vector<ops::LayerCensus> Engine::expert_census() { return state_->device->expert_census(); }
 bool Engine::idle() const { return state_->generations.empty(); }
 void Engine::set_draft_window(int window) { state_->drafter.set_window(window); }

@@ -51,7 +51,8 @@ class Engine {
 
   const ops::Capacity& capacity() const;
   const MemoryPlan& plan() const;
-  ops::Device& device();
+  /// The device, or all that share the model.
+  ops::Observable& device();
   /// The GPU memory that the process holds, the driver's share included.
   int64_t vram_bytes() const;
 

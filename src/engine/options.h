@@ -71,6 +71,8 @@ struct EngineOptions {
   bool open_ended = false;  ///< a reply of unknown length follows `job_tokens`
   bool all_logits = false;  ///< reserves logits for every row of a prompt step
 
+  /// Gets the share of the loading that is done, now and then, on the thread that loads.
+  std::function<void(double share)> loading = [](double /*share*/) {};
   /// Gets one line for each trouble that does not stop the engine.
   std::function<void(std::string_view)> warn = [](std::string_view /*line*/) {};
 };

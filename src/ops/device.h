@@ -5,11 +5,10 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "ops/audit.h"
-#include "ops/census.h"
+#include "ops/observable.h"
 #include "ops/regions.h"
 #include "ops/step.h"
 #include "ops/tiers.h"
@@ -60,18 +59,6 @@ class Injection {
   virtual void apply(const Step& step, const Residual& residual) = 0;
 };
 
-/// Passes the residual from one device to the next, through RAM.
-class Relay {
- public:
-  virtual ~Relay() = default;
-
-  /// Operations: copy the step's rows to the parcel, or from it. What was sent is there once `Device::run` returns.
-  virtual void send(const Step& step) = 0;
-  virtual void receive(const Step& step) = 0;
-  /// For so many rows: their streams, then their gains, then their updates.
-  virtual std::span<float> parcel(int rows) = 0;
-};
-
 struct Leader {
   float logit;
   int32_t token;
@@ -111,24 +98,10 @@ class Head {
   }
 };
 
-/// Time spent in one kind of kernel, over all steps on one path.
-struct StageTime {
-  Path path = Path::decode;
-  std::string name;
-  int64_t calls = 0;
-  int64_t bytes = 0;
-  double seconds = 0;
-};
-
 /// A back end. A model makes its operations once, calls `finish_loading`, and then runs steps, on one thread at a time.
 /// Operations and rows must not outlive their device. Every failure is an `Error`.
-class Device {
+class Device : public Observable {
  public:
-  virtual ~Device() = default;
-
-  /// For people, such as "cpu (AVX2, 6 threads)".
-  virtual std::string description() const = 0;
-
   /// From now on, reports allocations and launches to `audit`, which outlives the device.
   virtual void audit(Audit& /*audit*/) {}
 
@@ -142,8 +115,6 @@ class Device {
   virtual std::unique_ptr<Block> make(const MixtureWeights& weights) = 0;
   virtual std::unique_ptr<Join> make(const JoinWeights& weights) = 0;
   virtual std::unique_ptr<Head> make_head(const MatrixView& weights) = 0;
-  /// Null unless the device can share a model with others.
-  virtual std::unique_ptr<Relay> make_relay(const Residual& /*residual*/) { return nullptr; }
 
   /// Reserves working memory. No step allocates after this.
   virtual void finish_loading() {}
@@ -175,20 +146,14 @@ class Device {
   /// Copy whole rows, from row 0, between steps. `write` prepares them for a step on `path`.
   virtual void write(Path path, std::span<const float> values, const Rows& rows) = 0;
   virtual void read(const Rows& rows, std::span<float> values) = 0;
+  /// RAM that those two reach at full speed. It must not outlive the device.
+  virtual std::shared_ptr<float> make_parcel(int64_t values) {
+    const auto parcel = std::make_shared<std::vector<float>>(values);
+    return {parcel, parcel->data()};
+  }
 
-  /// Bytes of the device's own memory in use; 0 for one that works in RAM.
-  virtual int64_t memory_bytes() const { return 0; }
   /// After `finish_loading`. Without an expert cache all of it counts as fixed.
   virtual MemoryNeeds memory_needs() const { return {}; }
-  /// Nothing unless the device has an expert cache.
-  virtual std::optional<TierStatistics> tier_statistics() const { return std::nullopt; }
-  /// Between steps: the mixtures, in the order in which they were made. Empty if the device does not count.
-  virtual std::vector<LayerCensus> expert_census() { return {}; }
-  /// Measures how many bytes a second the device reads from its memory; 0 if it cannot.
-  virtual double measure_bandwidth() { return 0; }
-
-  /// Times every stage of the steps that `work` runs, which slows them. Empty if the device cannot.
-  virtual std::vector<StageTime> profile(const std::function<void()>& /*work*/) { return {}; }
 
  private:
   virtual const Kept& kept() const = 0;

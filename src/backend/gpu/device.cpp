@@ -139,6 +139,11 @@ class GpuDevice final : public ops::Device {
     context_.runtime().finish();
   }
 
+  std::shared_ptr<float> make_parcel(int64_t values) override {
+    const std::shared_ptr<std::byte> pinned = context_.runtime().allocate_host(values * sizeof(float));
+    return {pinned, reinterpret_cast<float*>(pinned.get())};
+  }
+
   int64_t memory_bytes() const override { return context_.storage().bytes() + (tiers_ ? tiers_->device_bytes() : 0); }
 
   ops::MemoryNeeds memory_needs() const override {

@@ -119,6 +119,18 @@ std::string first_device() {
   return {};
 }
 
+std::vector<std::string> separate_cards() {
+  std::vector<std::string> names;
+  if constexpr (kHasCuda) {
+    for (const int index : separate_cuda_cards()) names.push_back(fmt::format("cuda:{}", index));
+  }
+  if (!names.empty()) return names;
+  if constexpr (kHasHip) {
+    for (const int index : separate_hip_cards()) names.push_back(fmt::format("hip:{}", index));
+  }
+  return names;
+}
+
 std::unique_ptr<ops::Device> open(std::string_view name, const ops::Capacity& capacity, const Policy& policy,
                                   const ops::Tiers& tiers) {
   auto [full_name, runtime] = open_runtime(name, policy);

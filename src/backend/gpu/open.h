@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "backend/gpu/runtime/runtime.h"
 #include "backend/gpu/tuning.h"
@@ -34,6 +35,9 @@ Policy parse_policy(std::string_view text);
 
 /// The name of the first usable GPU, such as "cuda:0"; empty if there is none.
 std::string first_device();
+
+/// The usable GPUs of that one's vendor which are not part of a processor. Starts a driver's context on each.
+std::vector<std::string> separate_cards();
 
 /// Starts the driver.
 Chip chip_of(std::string_view name);

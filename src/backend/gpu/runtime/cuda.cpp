@@ -26,6 +26,12 @@ void check(cudaError_t status, std::string_view action) {
   fail("CUDA could not {}: {}", action, cudaGetErrorString(status));
 }
 
+bool is_integrated(int index) {
+  int integrated = 0;
+  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, index), "describe the device");
+  return integrated != 0;
+}
+
 class CudaRuntime final : public Runtime {
  public:
   CudaRuntime(int index, bool overlap, bool tuned = false) : index_(index) {
@@ -66,7 +72,9 @@ class CudaRuntime final : public Runtime {
     select();
     size_t free = 0, total = 0;
     check(cudaMemGetInfo(&free, &total), "measure its memory");
-    return {static_cast<int64_t>(free), static_cast<int64_t>(total)};
+    // In RAM the driver takes cached files for used memory, so what is free is left for the system to say.
+    const bool unified = is_integrated(index_);
+    return {static_cast<int64_t>(unified ? total : free), static_cast<int64_t>(total), unified};
   }
 
   std::unique_ptr<Runtime> another_queue() override { return std::make_unique<CudaRuntime>(index_, false); }
@@ -76,7 +84,7 @@ class CudaRuntime final : public Runtime {
     void* pointer = nullptr;
     if (cudaMalloc(&pointer, bytes) != cudaSuccess) {
       cudaGetLastError();
-      const auto [free, total] = memory();
+      const auto [free, total, unified] = memory();
       fail("out of GPU memory: {} MiB more are needed, and {} of {} MiB are free on the {}", (bytes >> 20) + 1,
            free >> 20, total >> 20, chip_.name);
     }
@@ -200,6 +208,17 @@ bool cuda_is_usable(int index) {
                       cudaFuncGetAttributes(&attributes, cuda_kernels().front().entry) == cudaSuccess;
   cudaGetLastError();
   return usable;
+}
+
+std::vector<int> separate_cuda_cards() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;
+  cudaGetLastError();
+  std::vector<int> cards;
+  for (int index = 0; index < count; ++index) {
+    if (cuda_is_usable(index) && !is_integrated(index)) cards.push_back(index);
+  }
+  return cards;
 }
 
 std::unique_ptr<Runtime> open_cuda(int index, bool overlap, bool tuned) {

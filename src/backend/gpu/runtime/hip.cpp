@@ -2,6 +2,8 @@
 
 #include <array>
 #include <chrono>
+#include <fstream>
+#include <map>
 #include <thread>
 #include <unordered_map>
 
@@ -30,6 +32,30 @@ bool has_code_for(std::string_view target) {
   return built.find(fmt::format(",{},", target)) != std::string_view::npos;
 }
 
+/// A processor's own GPU works in the system's RAM, unless the driver gives it the part that the firmware set aside.
+bool works_in_ram(const hipDeviceProp_t& properties) {
+  size_t set_aside = 0;
+  std::ifstream(fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0/mem_info_vram_total", properties.pciDomainID,
+                            properties.pciBusID, properties.pciDeviceID)) >>
+      set_aside;
+  return properties.integrated != 0 && properties.totalGlobalMem > set_aside;
+}
+
+std::map<int, hipDeviceProp_t> usable_hip_devices() {
+  int count = 0;
+  if (hipGetDeviceCount(&count) != hipSuccess) count = 0;
+  std::map<int, hipDeviceProp_t> usable;
+  for (int index = 0; index < count; ++index) {
+    hipDeviceProp_t properties{};
+    if (hipGetDeviceProperties(&properties, index) == hipSuccess &&
+        has_code_for(describe_amd_chip(properties.gcnArchName, MatrixUse::none).name)) {
+      usable[index] = properties;
+    }
+  }
+  ignore(hipGetLastError());
+  return usable;
+}
+
 class HipRuntime final : public Runtime {
  public:
   HipRuntime(int index, MatrixUse matrices, bool graphs) : index_(index), graphs_(graphs) {
@@ -41,6 +67,7 @@ class HipRuntime final : public Runtime {
       fail("this build has code for {}, not {}; add it to CMAKE_HIP_ARCHITECTURES", TERRACE_HIP_TARGETS, chip_.name);
     }
     chip_.name = fmt::format("{}, {}", static_cast<const char*>(properties.name), chip_.name);
+    unified_ = works_in_ram(properties);
     int runtime = 0, driver = 0;
     check(hipRuntimeGetVersion(&runtime), "describe the runtime");
     check(hipDriverGetVersion(&driver), "describe the driver");
@@ -60,7 +87,7 @@ class HipRuntime final : public Runtime {
     select();
     size_t free = 0, total = 0;
     check(hipMemGetInfo(&free, &total), "measure its memory");
-    return {static_cast<int64_t>(free), static_cast<int64_t>(total)};
+    return {static_cast<int64_t>(free), static_cast<int64_t>(total), unified_};
   }
 
   std::unique_ptr<Runtime> another_queue() override {
@@ -72,7 +99,7 @@ class HipRuntime final : public Runtime {
     void* pointer = nullptr;
     if (hipMalloc(&pointer, bytes) != hipSuccess) {
       ignore(hipGetLastError());
-      const auto [free, total] = memory();
+      const auto [free, total, unified] = memory();
       fail("out of GPU memory: {} MiB more are needed, and {} of {} MiB are free on the {}", (bytes >> 20) + 1,
            free >> 20, total >> 20, chip_.name);
     }
@@ -154,6 +181,7 @@ class HipRuntime final : public Runtime {
 
   int index_;
   bool graphs_;
+  bool unified_ = false;
   Chip chip_;
   hipStream_t stream_ = nullptr;
   std::unordered_map<std::string_view, const void*> kernels_;
@@ -162,19 +190,22 @@ class HipRuntime final : public Runtime {
 }  // namespace
 
 int best_hip_device() {
-  int count = 0, best = -1, most_units = 0;
-  if (hipGetDeviceCount(&count) != hipSuccess) count = 0;
+  int best = -1, most_units = 0;
   // A processor's own small GPU is often listed beside the card.
-  for (int index = 0; index < count; ++index) {
-    hipDeviceProp_t properties{};
-    if (hipGetDeviceProperties(&properties, index) == hipSuccess && properties.multiProcessorCount > most_units &&
-        has_code_for(describe_amd_chip(properties.gcnArchName, MatrixUse::none).name)) {
-      best = index;
-      most_units = properties.multiProcessorCount;
-    }
+  for (const auto& [index, properties] : usable_hip_devices()) {
+    if (properties.multiProcessorCount <= most_units) continue;
+    best = index;
+    most_units = properties.multiProcessorCount;
   }
-  ignore(hipGetLastError());
   return best;
+}
+
+std::vector<int> separate_hip_cards() {
+  std::vector<int> cards;
+  for (const auto& [index, properties] : usable_hip_devices()) {
+    if (properties.integrated == 0) cards.push_back(index);
+  }
+  return cards;
 }
 
 std::unique_ptr<Runtime> open_hip(int index, MatrixUse matrices, bool graphs) {

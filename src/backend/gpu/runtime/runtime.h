@@ -90,6 +90,8 @@ bool cuda_has_wide_tiles();
 bool cuda_map_array(const ArrayLayout& layout, ArrayMap& map);
 /// Whether a driver and a card that this build has code for are present.
 bool cuda_is_usable(int index);
+/// The numbers of all cards with memory of their own that are usable.
+std::vector<int> separate_cuda_cards();
 std::unique_ptr<Runtime> open_cuda(int index, bool overlap, bool tuned);
 
 std::vector<CompiledKernel> hip_kernels();
@@ -97,6 +99,7 @@ std::vector<CompiledKernel> hip_kernels();
 std::vector<CompiledKernel> hip_matrix_kernels();
 /// The number of the largest card that this build has code for, or -1.
 int best_hip_device();
+std::vector<int> separate_hip_cards();
 std::unique_ptr<Runtime> open_hip(int index, MatrixUse matrices, bool graphs);
 
 std::unique_ptr<Runtime> open_counting_runtime();
