@@ -63,7 +63,9 @@ class GpuDevice final : public ops::Device {
   }
   std::unique_ptr<ops::Block> make(const ops::FeedForwardWeights& w) override { return make_feed_forward(context_, w); }
   std::unique_ptr<ops::Block> make(const ops::MixtureWeights& w) override {
-    return make_mixture(context_, w, tiers_.get());
+    int* const uses = context_.storage().allocate<int>(std::ssize(w.experts));
+    expert_uses_.emplace_back(uses, w.experts.size());
+    return make_mixture(context_, w, tiers_.get(), uses);
   }
   std::unique_ptr<ops::Join> make(const ops::JoinWeights& w) override { return make_join(context_, kept_, w); }
   std::unique_ptr<ops::Head> make_head(const MatrixView& w) override { return gpu::make_head(context_, w); }
@@ -155,6 +157,16 @@ class GpuDevice final : public ops::Device {
     return tiers_ ? std::optional(tiers_->statistics()) : std::nullopt;
   }
 
+  std::vector<ops::LayerCensus> expert_census() override {
+    std::vector<ops::LayerCensus> layers;
+    for (const std::span<int> uses : expert_uses_) {
+      layers.push_back({std::vector(uses.size(), ops::ExpertPlace::gpu), std::vector<uint32_t>(uses.size())});
+      context_.runtime().copy(layers.back().uses.data(), uses.data(), uses.size_bytes());
+    }
+    context_.runtime().finish();
+    return layers;
+  }
+
   /// Sweeps the largest allocation, which for a large model is many times the cache.
   double measure_bandwidth() override {
     constexpr int kBlocks = 1024, kSweeps = 16;
@@ -237,6 +249,7 @@ class GpuDevice final : public ops::Device {
   bool unfinished_ = false;  ///< a step that leaves nothing to read is not waited for until the next one starts
   Policy policy_;
   std::unique_ptr<ExpertTiers> tiers_;  ///< null if all experts are resident
+  std::vector<std::span<int>> expert_uses_;
   std::span<uint64_t> ends_;
   std::map<Shape, Plan> plans_;
   std::map<Shape, int64_t> sightings_;

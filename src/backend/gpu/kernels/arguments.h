@@ -375,6 +375,7 @@ struct Choose : Bounds<8> {
   static constexpr const char* kName = "choose";
   DecodeExperts experts;
   RouterLogits logits;
+  int* uses;  ///< by expert, to be counted up
 };
 
 /// The hidden values. Grid: (choice, row, tile), so that rows with one expert find its weights in the cache.

@@ -140,7 +140,10 @@ TERRACE_DEVICE void run(const Choose& task, std::byte* shared) {
     if (shares) choices[bank.used] = {task.experts.shared[2].tiles, sigmoid(gate.at[0]), -1};
     if (team() == 0) {
       const Routed routed = router.choose();
-      if (live && lane() < bank.used) choices[lane()] = {bank.slots[routed.expert], routed.share, routed.expert};
+      if (live && lane() < bank.used) {
+        choices[lane()] = {bank.slots[routed.expert], routed.share, routed.expert};
+        count_up(task.uses + routed.expert);
+      }
     }
     block_sync();
   });

@@ -47,9 +47,10 @@ class Mixture final : public ops::Block {
     float* computed;
   };
 
-  Mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers)
+  Mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers, int* uses)
       : context_(context),
         tiers_(tiers),
+        uses_(uses),
         router_(context.storage().upload_stack({weights.router, weights.shared_gate})),
         bank_(describe_experts(context.storage(), weights)),
         shared_(context.storage(), weights.shared),
@@ -99,8 +100,8 @@ class Mixture final : public ops::Block {
                                          buffers.hidden,  buffers.shared_hidden,
                                          buffers.choices, buffers.computed};
     const DecodeMixture mixture(context_, experts, x.rows);
-    context_.launch({"experts.choose"}, kernels::Choose{.experts = experts, .logits = buffers.logits}, {x.rows},
-                    buffers.logits.shared_bytes());
+    context_.launch({"experts.choose"}, kernels::Choose{.experts = experts, .logits = buffers.logits, .uses = uses_},
+                    {x.rows}, buffers.logits.shared_bytes());
     if (tiers_ != nullptr) {
       tiers_->exchange(
           layer_, {x.rows, x.input.values, buffers.logits, stack_width(router_), buffers.choices, buffers.computed});
@@ -111,6 +112,7 @@ class Mixture final : public ops::Block {
 
   Context& context_;
   ExpertTiers* tiers_;
+  int* uses_;
   int layer_ = 0;
   MatrixStack router_;
   ExpertBank bank_;
@@ -121,8 +123,9 @@ class Mixture final : public ops::Block {
 
 }  // namespace
 
-std::unique_ptr<ops::Block> make_mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers) {
-  return std::make_unique<Mixture>(context, weights, tiers);
+std::unique_ptr<ops::Block> make_mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers,
+                                         int* uses) {
+  return std::make_unique<Mixture>(context, weights, tiers, uses);
 }
 
 }  // namespace terrace::gpu

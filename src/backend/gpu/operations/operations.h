@@ -17,7 +17,9 @@ std::unique_ptr<ops::Block> make_delta_net(Context& context, ops::Kept& kept, co
 std::unique_ptr<ops::Block> make_attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights);
 std::unique_ptr<ops::Block> make_feed_forward(Context& context, const ops::FeedForwardWeights& weights);
 /// Without `tiers` its experts are resident.
-std::unique_ptr<ops::Block> make_mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers);
+/// Decode steps count each expert's rows in `uses`.
+std::unique_ptr<ops::Block> make_mixture(Context& context, const ops::MixtureWeights& weights, ExpertTiers* tiers,
+                                         int* uses);
 std::unique_ptr<ops::Head> make_head(Context& context, const MatrixView& weights);
 std::unique_ptr<ops::Join> make_join(Context& context, ops::Kept& kept, const ops::JoinWeights& weights);
 

@@ -121,6 +121,7 @@ class CudaRuntime final : public Runtime {
 
   void launch(std::string_view kernel, const Launch& shape, std::span<const std::byte> arguments,
               uint64_t* ended) override {
+    if (!recording_) select();
     if (recording_ && recorded_++ == kLeadLaunches) {
       keep_graph();
       begin_recording();
@@ -141,6 +142,7 @@ class CudaRuntime final : public Runtime {
   }
 
   std::function<void()> record(const std::function<void()>& work) override {
+    select();
     recorded_ = 0;
     graphs_.clear();
     begin_recording();
@@ -152,6 +154,7 @@ class CudaRuntime final : public Runtime {
     }
     keep_graph();
     return [this, graphs = std::exchange(graphs_, {})] {
+      select();
       for (const auto& graph : graphs) check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
     };
   }
@@ -168,7 +171,7 @@ class CudaRuntime final : public Runtime {
   }
 
  private:
-  /// The current device belongs to the calling thread. Every step starts with a copy, which sets it.
+  /// The current device belongs to the calling thread. One thread may serve several.
   void select() const { check(cudaSetDevice(index_), "select the device"); }
 
   void begin_recording() {

@@ -134,6 +134,7 @@ class HipRuntime final : public Runtime {
 
   void launch(std::string_view kernel, const Launch& shape, std::span<const std::byte> arguments,
               uint64_t* ended) override {
+    select();
     std::array<void*, 2> parameters = {const_cast<std::byte*>(arguments.data()), &ended};
     const hipError_t status = hipLaunchKernel(kernels_.at(kernel), dim3(shape.grid.x, shape.grid.y, shape.grid.z),
                                               dim3(32 * shape.teams), parameters.data(), shape.shared_bytes, stream_);
@@ -142,6 +143,7 @@ class HipRuntime final : public Runtime {
 
   std::function<void()> record(const std::function<void()>& work) override {
     if (!graphs_) return work;
+    select();
     check(hipStreamBeginCapture(stream_, hipStreamCaptureModeThreadLocal), "record a graph");
     try {
       work();
@@ -153,7 +155,10 @@ class HipRuntime final : public Runtime {
     check(hipGraphInstantiate(&executable, end_recording().get(), nullptr, nullptr, 0), "build a graph");
     const std::shared_ptr<std::remove_pointer_t<hipGraphExec_t>> graph(
         executable, [](hipGraphExec_t unused) { ignore(hipGraphExecDestroy(unused)); });
-    return [this, graph] { check(hipGraphLaunch(graph.get(), stream_), "launch a graph"); };
+    return [this, graph] {
+      select();
+      check(hipGraphLaunch(graph.get(), stream_), "launch a graph");
+    };
   }
 
   void finish() override {
@@ -170,7 +175,7 @@ class HipRuntime final : public Runtime {
   }
 
  private:
-  /// The current device belongs to the calling thread. Every step starts with a copy, which sets it.
+  /// The current device belongs to the calling thread. One thread may serve several.
   void select() const { check(hipSetDevice(index_), "select the device"); }
 
   std::shared_ptr<std::remove_pointer_t<hipGraph_t>> end_recording() {

@@ -26,7 +26,7 @@ namespace terrace::gpu {
 
 namespace {
 
-constexpr std::string_view kMatrixSuffix = "_matrix";
+constexpr std::string_view kMatrixSuffix = "_matrix", kUnifiedSuffix = "+unified";
 
 const std::map<std::string_view, std::vector<CompiledKernel> (*)()> kBuilds = {
 #define TERRACE_SIM_BUILD(name) {#name, kernels_##name::simulated},
@@ -42,16 +42,17 @@ constexpr std::byte kPoison{0xff};
 
 class SimRuntime final : public Runtime {
  public:
-  SimRuntime(std::string_view chip, MatrixUse matrices, bool tuned)
+  SimRuntime(std::string_view chip, MatrixUse matrices, bool tuned, bool unified)
       : chip_(chip.starts_with("gfx") ? describe_amd_chip(chip, matrices)
-                                      : Chip{.shared_bytes = kSharedBytes, .held_kernels = tuned, .overlaps = true}) {
+                                      : Chip{.shared_bytes = kSharedBytes, .held_kernels = tuned, .overlaps = true}),
+        unified_(unified) {
     chip_.name = fmt::format("simulated {}", chip);
     add_kernels(chip);
     if (chip_.matrices == MatrixUse::all) add_kernels(fmt::format("{}{}", chip, kMatrixSuffix));
   }
 
   const Chip& chip() const override { return chip_; }
-  CardMemory memory() override { return {kCardBytes, kCardBytes}; }
+  CardMemory memory() override { return {kCardBytes, kCardBytes, unified_}; }
   std::unique_ptr<Runtime> another_queue() override { return std::make_unique<SimRuntime>(*this); }
 
   Memory allocate(size_t bytes) override {
@@ -130,6 +131,7 @@ class SimRuntime final : public Runtime {
   }
 
   Chip chip_;
+  bool unified_;
   std::optional<std::vector<std::function<void()>>> recording_;
   std::unordered_map<std::string_view, SimKernel*> kernels_;
 };
@@ -137,6 +139,8 @@ class SimRuntime final : public Runtime {
 }  // namespace
 
 std::unique_ptr<Runtime> open_sim(std::string_view chip, MatrixUse matrices, bool tuned) {
+  const bool unified = chip.ends_with(kUnifiedSuffix);
+  if (unified) chip.remove_suffix(kUnifiedSuffix.size());
   std::vector<std::string_view> chips;
   for (const auto& [build, kernels] : kBuilds) {
     if (!build.ends_with(kMatrixSuffix)) chips.push_back(build);
@@ -144,7 +148,7 @@ std::unique_ptr<Runtime> open_sim(std::string_view chip, MatrixUse matrices, boo
   if (std::ranges::count(chips, chip) == 0) {
     fail("this build simulates {}, not '{}'; TERRACE_SIM_CHIPS lists the chips to build", fmt::join(chips, ", "), chip);
   }
-  return std::make_unique<SimRuntime>(chip, matrices, tuned);
+  return std::make_unique<SimRuntime>(chip, matrices, tuned, unified);
 }
 
 }  // namespace terrace::gpu
