@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 
 build_packages=(ca-certificates cmake g++ ninja-build pkg-config libboost-dev libcli11-dev libcurl4-openssl-dev
-  libfmt-dev libpcre2-dev libssl-dev liburing-dev libutf8proc-dev nlohmann-json3-dev
+  libedit-dev libfmt-dev libpcre2-dev libssl-dev liburing-dev libutf8proc-dev nlohmann-json3-dev
   libjs-highlight.js libjs-katex libjs-marked node-dompurify)
 
 # For a build that is made once: a folder's files are compiled as one, which instantiates their templates only once.
