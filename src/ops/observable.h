@@ -21,6 +21,13 @@ struct StageTime {
   double seconds = 0;
 };
 
+/// Blocks of keys and values that decode steps selected: those that the device had, and those that it took in.
+struct KvTraffic {
+  int64_t wanted = 0, found = 0, fetched = 0;
+};
+
+class ExpertStore;
+
 /// What can be asked between steps of a device, or of several that share a model.
 class Observable {
  public:
@@ -35,6 +42,10 @@ class Observable {
   virtual std::optional<TierStatistics> tier_statistics() const { return std::nullopt; }
   /// The mixtures, in the order in which they were made. Empty if the device does not count.
   virtual std::vector<LayerCensus> expert_census() { return {}; }
+  /// None unless some experts are read from disk.
+  virtual std::vector<ExpertStore*> expert_stores() { return {}; }
+  /// Zero unless keys and values lie in RAM.
+  virtual KvTraffic kv_traffic() { return {}; }
   /// Measures how many bytes a second the device reads from its memory; 0 if it cannot.
   virtual double measure_bandwidth() { return 0; }
 
