@@ -15,13 +15,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Layers.cmake)
 
-# Each folder uses only those before it.
-foreach(layer base format text ops backend/reference backend/cpu backend/gpu contract memory model engine tune server
-    cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+# Each folder uses only those before it, which tests/layout checks.
+set(TERRACE_LAYERS base format text ops backend/reference backend/cpu backend/gpu contract memory model engine tune
+  server library cli)
+foreach(layer ${TERRACE_LAYERS})
+  add_subdirectory(src/${layer})
 endforeach()
+
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(TERRACE_TESTS)
   enable_testing()

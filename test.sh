@@ -21,7 +21,7 @@ for argument; do
   esac
 done
 
-install_packages chromium libboost-context-dev libgmock-dev libgtest-dev python3-venv
+install_packages chromium dpkg-dev file libboost-context-dev libgmock-dev libgtest-dev python3-venv
 install_python &
 installing=$!
 trap wait EXIT

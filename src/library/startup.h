@@ -1,0 +1,38 @@
+#pragma once
+
+// What the commands and the public interface both do before a model loads.
+
+#include <filesystem>
+#include <string>
+
+#include "engine/options.h"
+#include "engine/sampler.h"
+#include "text/text_assets.h"
+#include "tune/table.h"
+
+namespace terrace {
+
+/// Tells these kernels from those of other builds. It is the same in every program that links the library.
+std::string this_build();
+
+/// For `EngineOptions::history_folder`. Empty for a user without a home.
+std::filesystem::path cache_folder();
+
+/// What the API calls the model that a path or an `hf:` name stands for.
+std::string model_name(const std::string& model);
+
+/// Reads a model's tokenizer, template and sampling defaults, and does not look at its weights.
+TextAssets load_text_assets(const std::filesystem::path& model);
+
+/// What the model recommends, or else settings that suit most chats.
+Sampling chat_sampling(const SamplingDefaults& model);
+
+/// `options` with the device resolved and, for a card, a policy whose kernels have passed on it.
+EngineOptions with_working_kernels(EngineOptions options);
+
+/// These two need a resolved device.
+tune::TableKey table_key(const EngineOptions& options);
+/// `options` with the table of `terrace tune`, if there is one for this device and build.
+EngineOptions with_tuning(EngineOptions options);
+
+}  // namespace terrace
