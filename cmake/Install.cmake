@@ -20,8 +20,9 @@ add_dependencies(terrace_bundle terrace_library)
 # A folder in which only the program was built can still be installed.
 add_dependencies(terrace terrace_bundle)
 
-# The loader does not search ROCm's folder.
-set_target_properties(terrace PROPERTIES INSTALL_RPATH_USE_LINK_PATH ${TERRACE_HIP})
+# The loader does not search ROCm's folder. A path that installing has to rewrite would be padded with an empty entry,
+# which stands for the working directory.
+set_target_properties(terrace PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS terrace COMPONENT program)
 install(FILES ${packaging}/terrace.service DESTINATION lib/systemd/system COMPONENT program)
 install(FILES README.md LICENSE TYPE DOC COMPONENT program)
