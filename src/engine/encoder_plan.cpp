@@ -82,7 +82,7 @@ EngineOptions::Reserve EncoderPlans::reserve() const {
 
 EncoderPlans plan_encoders(std::span<const model::Checkpoint* const> checkpoints, const EngineOptions& options) {
   validate(options);
-  const EncoderSizer sizer{options, resolve_device(options.device)};
+  const EncoderSizer sizer{options, device_list(resolve_device(options.device)).front()};
   const bool on_gpu = is_gpu(sizer.device);
   ModelNeeds needs;
   int64_t held_bytes = 0;
@@ -98,7 +98,7 @@ EncoderPlans plan_encoders(std::span<const model::Checkpoint* const> checkpoints
   }
 
   // To the planner, the rows of a step are the context.
-  needs.on_card = [&](const ops::Capacity& asked) {
+  needs.on_card = [&](const ops::Capacity& asked, LayerSpan /*layers*/) {
     ops::MemoryNeeds total;
     for (const model::Checkpoint* checkpoint : checkpoints) {
       total.fixed_bytes += count_encoder_on_card(*checkpoint, sizer.plan(*checkpoint, asked.context).capacity);
@@ -116,7 +116,7 @@ EncoderPlans plan_encoders(std::span<const model::Checkpoint* const> checkpoints
   EncoderPlans plans{
       .each = {},
       .whole = make_plan(
-          {{.context = rows, .chunk = {}}, options.budgets, survey_machine(sizer.device, held_bytes), needs})};
+          {{.context = rows, .chunk = {}}, options.budgets, survey_machine({sizer.device}, held_bytes), needs})};
 
   for (const model::Checkpoint* checkpoint : checkpoints) {
     EncoderPlan& plan = plans.each.emplace_back(sizer.plan(*checkpoint, plans.whole.capacity.context));

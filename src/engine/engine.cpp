@@ -8,11 +8,10 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "engine/devices.h"
+#include "engine/device_group.h"
 #include "engine/drafter.h"
 #include "engine/generation.h"
 #include "engine/policy.h"
-#include "engine/remembered_cache.h"
 #include "engine/scheduler.h"
 #include "engine/survey.h"
 #include "model/model.h"
@@ -27,31 +26,23 @@ constexpr RequestId kRereading = -1;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-class DeviceMover final : public StateMover {
- public:
-  explicit DeviceMover(ops::Device& device) : device_(device) {}
-
-  int64_t state_bytes() const override { return device_.state_bytes(); }
-  int64_t page_bytes() const override { return device_.page_bytes(); }
-  void save_state(int slot, std::span<std::byte> saved) override { device_.save_state(slot, saved); }
-  void load_state(int slot, std::span<const std::byte> saved) override { device_.load_state(slot, saved); }
-  void save_page(int page, std::span<std::byte> saved) override { device_.save_page(page, saved); }
-  void load_page(int page, std::span<const std::byte> saved) override { device_.load_page(page, saved); }
-
- private:
-  ops::Device& device_;
-};
+/// Several devices take a prompt step in pieces, one after another, and idle at its start and end. So it has this many
+/// chunks for each.
+constexpr int kChunksPerDevice = 2;
 
 /// A part of the prompt step, but not so small that the step's fixed cost swamps it.
 int part_of(int chunk, int parts, int least) { return std::max(chunk / parts, std::min(chunk, least)); }
 
+/// With an expert cache, a step of any length moves most experts over the link.
+int short_chunk(const MemoryPlan& plan) { return part_of(plan.chunk, plan.vram.cached ? 2 : 4, 128); }
+
 Pacing pacing_of(const MemoryPlan& plan, const EngineOptions& options) {
-  // With an expert cache, a step of any length moves most experts over the link.
-  return {plan.chunk, part_of(plan.chunk, plan.vram.cached ? 2 : 4, 128), options.reply_share};
+  const auto devices = static_cast<int>(plan.cards.size());
+  return {devices > 1 ? kChunksPerDevice * devices * plan.chunk : plan.chunk, short_chunk(plan), options.reply_share};
 }
 
 MemoryPlan plan_and_warn(const Survey& surveyed, const EngineOptions& options) {
-  const MemoryPlan plan = make_plan(surveyed.inputs);
+  MemoryPlan plan = make_plan(surveyed.inputs);
   if (!plan.ram.holds_weights) {
     options.warn(fmt::format("the model wants {} MiB of RAM and can have {}, so it will wait for the disk",
                              plan.ram.total() >> 20, plan.ram.limit_bytes >> 20));
@@ -66,11 +57,9 @@ struct Engine::State {
       : vocabulary(checkpoint.config().vocabulary),
         surveyed(survey(checkpoint, options)),
         plan(plan_and_warn(surveyed, options)),
-        experts(plan.vram.cached ? std::make_unique<RememberedCache>(checkpoint.weights(), options) : nullptr),
-        device(open_device(checkpoint, surveyed.device, plan, options, experts ? experts->policy() : nullptr)),
-        model(checkpoint, *device, plan.capacity, plan.ram.releases_pages),
-        mover(*device),
-        prefixes(mover, plan.capacity.pages,
+        devices(checkpoint, surveyed.devices, plan, options),
+        model(checkpoint, devices.placement(short_chunk(plan)), plan.capacity),
+        prefixes(devices, plan.capacity.pages,
                  options.prefix_cache ? std::optional(plan.ram.prefix_bytes) : std::nullopt),
         scheduler(plan.capacity, pacing_of(plan, options), prefixes),
         drafter(model, scheduler, plan.capacity, parse_engine_policy(options.policy)) {}
@@ -85,10 +74,8 @@ struct Engine::State {
   int vocabulary;
   Survey surveyed;
   MemoryPlan plan;
-  std::unique_ptr<RememberedCache> experts;
-  std::unique_ptr<ops::Device> device;
+  DeviceGroup devices;
   model::Model model;
-  DeviceMover mover;
   PrefixCache prefixes;
   Scheduler scheduler;
   Drafter drafter;
@@ -121,7 +108,7 @@ void Engine::State::step(int most_rows) {
   for (const Event& event : result.events) {
     if (event.finish) drop(event.request);
   }
-  if (experts && result.rows > 0) experts->note_step(generations.empty());
+  if (result.rows > 0) devices.note_step(generations.empty());
 }
 
 void Engine::State::run(const Batch& batch) {
@@ -210,6 +197,7 @@ void Engine::State::reread_later(Sequence sequence) {
 
 Engine::Engine(const model::Checkpoint& checkpoint, const EngineOptions& options)
     : state_(std::make_unique<State>(checkpoint, options)) {
+  options.loading(1);
   set_draft_window(options.draft_window);
   if (const auto tiers = device().tier_statistics(); tiers && tiers->link_rate == 0) {
     options.warn("the experts are not pinned in RAM, so the CPU computes every miss and prompts are slower");
@@ -220,9 +208,9 @@ Engine::~Engine() = default;
 
 const ops::Capacity& Engine::capacity() const { return state_->plan.capacity; }
 const MemoryPlan& Engine::plan() const { return state_->plan; }
-int64_t Engine::vram_bytes() const { return vram_in_use(state_->surveyed, state_->device->memory_bytes()); }
-ops::Observable& Engine::device() { return *state_->device; }
-std::vector<ops::LayerCensus> Engine::expert_census() { return state_->device->expert_census(); }
+int64_t Engine::vram_bytes() const { return vram_in_use(state_->surveyed, state_->devices.memory_bytes()); }
+ops::Observable& Engine::device() { return state_->devices; }
+std::vector<ops::LayerCensus> Engine::expert_census() { return state_->devices.expert_census(); }
 bool Engine::idle() const { return state_->generations.empty(); }
 void Engine::set_draft_window(int window) { state_->drafter.set_window(window); }
 
@@ -260,7 +248,7 @@ RequestId Engine::submit(Request request) {
 const StepResult& Engine::step() {
   const Clock::time_point start = Clock::now();
   state_->drop(kRereading);
-  state_->step(capacity().rows);
+  state_->step(INT32_MAX);
   const StepResult& result = state_->result;
   EngineStatistics& totals = state_->totals;
   if (result.path == ops::Path::prompt) {
@@ -307,7 +295,7 @@ void Engine::score(std::span<const int32_t> tokens, int window, const LogitsObse
     const int count = std::min(rows, length - position);
     const model::Input input{{.slot = 0, .position = position, .count = count, .pages = pages}, tokens};
     state_->model.forward(path, {&input, 1}, std::span(outputs).first(count));
-    if (state_->experts) state_->experts->note_step(false);
+    state_->devices.note_step(false);
     for (int row = 0; row < count; ++row) observe(position + row, state_->model.head().logits(row));
   }
 }

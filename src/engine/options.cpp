@@ -1,6 +1,7 @@
 #include "engine/options.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 #include "engine/devices.h"
@@ -30,6 +31,16 @@ int context_with_room(const EngineOptions& options, int model_context, int room)
 
 }  // namespace
 
+std::vector<std::string> device_list(std::string_view devices) {
+  std::vector<std::string> names;
+  for (const auto name : std::views::split(devices, ',')) {
+    names.emplace_back(name.begin(), name.end());
+    if (names.back() == "cuda" || names.back() == "hip") names.back() += ":0";
+  }
+  if (names.empty()) names.emplace_back();
+  return names;
+}
+
 void validate(const EngineOptions& options) {
   check_range("the number of threads", options.threads, 0, kMaxThreads);
   check_range("the context", options.context, 0, kMaxContext);
@@ -44,7 +55,19 @@ void validate(const EngineOptions& options) {
   if (const auto share = options.link_share; share && !(*share >= 0 && *share <= 1)) {
     fail("the share of misses that cross the link is {:g}, but must be from 0 to 1", *share);
   }
-  check_device(options.device, options.policy);
+  const std::vector<std::string> devices = device_list(options.device);
+  for (const std::string& device : devices) {
+    check_device(device, options.policy);
+    if (devices.size() > 1 && !is_gpu(device)) {
+      fail("only GPUs can share a model's layers, and '{}' is not one", device);
+    }
+  }
+  if (devices.size() > kMaxDevices) fail("{} GPUs are named, but the limit is {}", devices.size(), kMaxDevices);
+  if (!options.layer_split.empty() && (options.device == "auto" || options.layer_split.size() != devices.size())) {
+    fail("the layer split has {} shares, so the device must be a list of as many GPUs, not '{}'",
+         options.layer_split.size(), options.device);
+  }
+  for (const int share : options.layer_split) check_range("a share of the layer split", share, 1, INT32_MAX);
 }
 
 int choose_context(const EngineOptions& options, int model_context) {
@@ -71,7 +94,8 @@ Workload workload_of(const EngineOptions& options, int model_context, bool on_gp
                     .pool_tokens = options.pool_tokens,
                     .prefix_cache = options.prefix_cache,
                     .kv = options.kv,
-                    .resident_tokens = options.kv_resident};
+                    .resident_tokens = options.kv_resident,
+                    .layer_shares = {options.layer_split.begin(), options.layer_split.end()}};
   if (options.prefill > 0) {
     workload.chunk = {options.prefill, options.prefill};
     workload.streaming_chunk = options.prefill;

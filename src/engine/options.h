@@ -22,6 +22,7 @@ inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxPrefill = 1 << 16;
 inline constexpr int kMaxParallel = 256;
 inline constexpr int kMaxThreads = 1024;
+inline constexpr int kMaxDevices = 16;
 
 /// The room for tokens that nobody has counted, if memory allows.
 inline constexpr int kDefaultContext = 16384;
@@ -65,7 +66,8 @@ struct EngineOptions {
   } reserve;
   std::optional<double> link_share;      ///< of the experts that a GPU's cache misses, those that cross the link
   std::filesystem::path history_folder;  ///< where an expert cache keeps what it learned; empty for nowhere
-  std::shared_ptr<gpu::Tuning> tuning;   ///< the launches that `terrace tune` chose, for this engine alone; or null
+  std::shared_ptr<gpu::Tuning>
+      tuning;  ///< the launches that `terrace tune` chose, for this engine's first GPU alone; or null
 
   int64_t job_tokens = 0;   ///< the longest request, if known: the default context is then just that long
   bool open_ended = false;  ///< a reply of unknown length follows `job_tokens`
@@ -76,6 +78,9 @@ struct EngineOptions {
   /// Gets one line for each trouble that does not stop the engine.
   std::function<void(std::string_view)> warn = [](std::string_view /*line*/) {};
 };
+
+/// The names in `EngineOptions::device`, of which there is at least one. A GPU's has its number.
+std::vector<std::string> device_list(std::string_view devices);
 
 /// Fails on a number out of range, or on a device or policy that no machine has.
 void validate(const EngineOptions& options);

@@ -17,24 +17,36 @@ std::span<const std::byte> sample_of(const MatrixView& matrix) {
 
 }  // namespace
 
-RememberedCache::RememberedCache(const model::Weights& weights, const EngineOptions& options) : warn_(options.warn) {
-  int experts = 0, experts_per_token = 0;
+RememberedCache::RememberedCache(const model::Weights& weights, const EngineOptions& options)
+    : weights_(weights), warn_(options.warn) {
+  int experts = 0;
   std::vector<std::span<const std::byte>> identity;
   for (const ops::MixtureWeights* mixture : model::mixtures(weights)) {
     experts += static_cast<int>(mixture->experts.size());
-    experts_per_token += mixture->used;
     identity.push_back(sample_of(mixture->router));
     identity.push_back(sample_of(mixture->experts.back().down));
   }
-  std::vector<float> history;
   if (!options.history_folder.empty()) {
     try {
-      history = file_.emplace(options.history_folder, identity, experts).load();
+      history_ = file_.emplace(options.history_folder, identity, experts).load();
     } catch (const Error& error) {
       warn_(fmt::format("{}; the expert cache starts without it", error.what()));
     }
   }
-  policy_ = std::make_shared<ExpertCache>(experts_per_token, std::move(history));
+  history_.resize(experts);
+}
+
+std::shared_ptr<ExpertCache> RememberedCache::policy_for(LayerSpan layers) {
+  int first = 0, experts = 0, experts_per_token = 0;
+  for (const auto* mixture : model::mixtures(weights_, 0, layers.first)) {
+    first += static_cast<int>(mixture->experts.size());
+  }
+  for (const auto* mixture : model::mixtures(weights_, layers.first, layers.end)) {
+    experts += static_cast<int>(mixture->experts.size());
+    experts_per_token += mixture->used;
+  }
+  const std::span own = std::span(history_).subspan(first, experts);
+  return policies_[first] = std::make_shared<ExpertCache>(experts_per_token, std::vector(own.begin(), own.end()));
 }
 
 void RememberedCache::note_step(bool idle) {
@@ -45,8 +57,9 @@ void RememberedCache::note_step(bool idle) {
 void RememberedCache::save() {
   if (!file_ || !std::exchange(unsaved_, false)) return;
   next_save_ = std::chrono::steady_clock::now() + kSaveInterval;
+  for (const auto& [first, policy] : policies_) std::ranges::copy(policy->history(), history_.begin() + first);
   try {
-    file_->save(policy_->history());
+    file_->save(history_);
   } catch (const Error& error) {
     file_.reset();
     warn_(fmt::format("{}; what the expert cache learns will not be kept", error.what()));

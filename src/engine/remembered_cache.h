@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -11,7 +12,7 @@
 
 namespace terrace {
 
-/// A model's expert cache, which starts from what earlier runs learned and saves what this one adds. Trouble with the
+/// A model's expert caches, which start from what earlier runs learned and save what this one adds. Trouble with the
 /// file is only a warning.
 class RememberedCache {
  public:
@@ -20,7 +21,8 @@ class RememberedCache {
   RememberedCache& operator=(const RememberedCache&) = delete;
   ~RememberedCache() { save(); }
 
-  const std::shared_ptr<ExpertCache>& policy() const { return policy_; }
+  /// A new policy for the device that has these layers.
+  std::shared_ptr<ExpertCache> policy_for(LayerSpan layers);
 
   /// Called after each step. Saves now and then when `idle`, so that a process that is killed loses little.
   void note_step(bool idle);
@@ -28,9 +30,11 @@ class RememberedCache {
  private:
   void save();
 
+  const model::Weights& weights_;
   std::function<void(std::string_view)> warn_;
   std::optional<HistoryFile> file_;
-  std::shared_ptr<ExpertCache> policy_;
+  std::vector<float> history_;
+  std::map<int, std::shared_ptr<ExpertCache>> policies_;  ///< by their first expert's place in the history
   bool unsaved_ = false;
   std::chrono::steady_clock::time_point next_save_;
 };

@@ -57,7 +57,7 @@ const Batch& Scheduler::next(int most_rows) {
   if (owed_seconds_ > 0 || std::ranges::none_of(running_, &Sequence::in_prompt)) plan_decode();
   if (batch_.work.empty()) {
     const bool shares = any_reply && pacing_.reply_share > 0;
-    plan_prompt(std::min({shares ? pacing_.shared_rows : pacing_.prompt_rows, most_rows, capacity_.rows}));
+    plan_prompt(std::min(shares ? pacing_.shared_rows : pacing_.prompt_rows, most_rows));
   }
   return batch_;
 }

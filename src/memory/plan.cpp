@@ -1,6 +1,8 @@
 #include "memory/plan.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <vector>
 
 #include "base/error.h"
@@ -12,12 +14,13 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 
-/// More than the context of any supported card takes.
-constexpr int64_t kMostDriverStartBytes = 640 * kMiB;
-/// What the driver adds later: graphs, kernels' stacks, the rounding of allocations, and the buffers of loading.
-constexpr int64_t kDriverGrowthBytes = 256 * kMiB;
-/// An expert cache leaves this much of the card free for a desktop to grow into.
-constexpr int64_t kLeftFreeBytes = 256 * kMiB;
+/// A card that works in RAM leaves this much to the rest of the system.
+constexpr int64_t kLeftByUnifiedBytes = 1024 * kMiB;
+/// And, if it cannot have all that it wants, one part in this many for a prefix cache.
+constexpr int kUnifiedPrefixShare = 16;
+
+/// Pages move to RAM if they would take more than one part in this many of the memory that could hold experts.
+constexpr int kPagedShare = 3;
 
 /// A larger chunk must leave one part in this many of the memory that could hold experts. They get the rest back
 /// whenever no prompt that long is running.
@@ -52,7 +55,7 @@ Sizes sizes_of(const MemoryPlan& plan) {
   return {plan.capacity.context, plan.chunk, plan.capacity.pages, plan.ram.prefix_bytes};
 }
 
-ops::Capacity capacity_for(const Workload& workload, const Sizes& sizes) {
+ops::Capacity capacity_for(const Workload& workload, const Sizes& sizes, int resident_tokens) {
   const int decode_rows = std::max(workload.parallel, std::min(workload.parallel * ops::kMaxWindow, kMostGuessingRows));
   const int rows = std::max(sizes.chunk, decode_rows);
   return {.sequences = workload.parallel,
@@ -61,12 +64,27 @@ ops::Capacity capacity_for(const Workload& workload, const Sizes& sizes) {
           .rows = rows,
           .outputs = workload.all_logits ? rows : decode_rows,
           .kv = workload.kv,
-          .resident_tokens = workload.resident_tokens.value_or(0)};
+          .resident_tokens = resident_tokens};
 }
 
+auto overfull_card(const MemoryPlan& plan) {
+  return std::ranges::find_if(plan.cards, [](const MemoryPlan::Part& card) { return !card.vram.fits(); });
+}
+
+int count_cached(const MemoryPlan& plan) {
+  return static_cast<int>(std::ranges::count_if(plan.cards, [](const auto& card) { return card.vram.cached; }));
+}
+
+/// What a card's experts take in the files, which on a card they may exceed a little.
+int64_t stored_expert_bytes(const MemoryPlan& plan, const VramPlan& card, const WeightSizes& weights) {
+  const double share = static_cast<double>(card.all_expert_bytes()) / static_cast<double>(plan.vram.all_expert_bytes());
+  return std::llround(share * static_cast<double>(weights.expert_bytes));
+}
+
+/// Plans with one choice of `ops::Capacity::resident_tokens`.
 class Planner {
  public:
-  explicit Planner(const PlanInputs& inputs) : in_(inputs), weights_(inputs.model.weights) {}
+  Planner(const PlanInputs& inputs, int resident_tokens) : in_(inputs), resident_tokens_(resident_tokens) {}
 
   std::optional<MemoryPlan> best(int context) const {
     const Workload::Range chunk = in_.workload.chunk;
@@ -115,25 +133,24 @@ class Planner {
 
   MemoryPlan leanest(int context) const { return lay_out(context, std::min(in_.workload.chunk.least, context)); }
 
-  bool fits(const MemoryPlan& plan) const {
-    return plan.vram.total() <= plan.vram.limit_bytes && plan.ram.least_bytes <= plan.ram.limit_bytes;
+  static bool fits(const MemoryPlan& plan) {
+    return overfull_card(plan) == plan.cards.end() && plan.ram.least_bytes <= plan.ram.limit_bytes;
   }
 
-  [[noreturn]] void refuse(int context) const {
-    const MemoryPlan plan = leanest(context);
-    const bool lacks_vram = plan.vram.total() > plan.vram.limit_bytes;
-    const int64_t needed = lacks_vram ? plan.vram.least_bytes : plan.ram.least_bytes;
-    const int64_t limit = lacks_vram ? plan.vram.limit_bytes : plan.ram.limit_bytes;
-    const bool is_budget = limit == (lacks_vram ? in_.budgets.vram : in_.budgets.ram);
-    const int shorter = largest_context(in_, context);
-    fail("the model needs {} MiB of {} for a context of {} tokens, but {} {} MiB{}", mebibytes_needed(needed),
-         lacks_vram ? "GPU memory" : "RAM", context, is_budget ? "the budget is" : "the machine can give only",
-         limit / kMiB, shorter > 0 ? fmt::format("; a context of {} would fit", shorter) : "");
+  int largest_context(int most) const {
+    const auto context_of = [&](int pages) { return std::min(pages * ops::kPageTokens, most); };
+    if (fits(leanest(most))) return most;
+    int fitting = 0, too_many = pages_for(most);
+    while (too_many - fitting > 1) {
+      const int pages = (fitting + too_many) / 2;
+      (fits(leanest(context_of(pages))) ? fitting : too_many) = pages;
+    }
+    return context_of(fitting);
   }
 
  private:
   static bool is_as_fast(const MemoryPlan& plan, const MemoryPlan& base) {
-    return plan.vram.cached == base.vram.cached && plan.ram.holds_weights == base.ram.holds_weights &&
+    return count_cached(plan) == count_cached(base) && plan.ram.holds_weights == base.ram.holds_weights &&
            (!plan.vram.cached || plan.ram.may_copy_experts == base.ram.may_copy_experts);
   }
 
@@ -145,68 +162,161 @@ class Planner {
   }
 
   MemoryPlan lay_out(const Sizes& sizes) const {
-    MemoryPlan plan{.capacity = capacity_for(in_.workload, sizes), .chunk = sizes.chunk, .vram = {}, .ram = {}};
-    if (in_.machine.card) plan.vram = lay_out_card(*in_.machine.card, in_.model.on_card(plan.capacity));
+    MemoryPlan plan{
+        .capacity = capacity_for(in_.workload, sizes, resident_tokens_), .chunk = sizes.chunk, .vram = {}, .ram = {}};
+    std::vector<ops::MemoryNeeds> needs;
+    for (const LayerSpan layers : spans_for(sizes.context)) {
+      needs.push_back(in_.model.on_card(plan.capacity, layers));
+      plan.cards.push_back({layers, {}});
+    }
+    // What RAM can spare for cards that work in it depends on whether their experts fit.
+    for (int pass = 0; pass < (is_unified() ? 2 : 1); ++pass) {
+      const std::vector<CardRoom> rooms = rooms_for(plan, sizes.prefix_bytes);
+      plan.vram = {};
+      for (size_t i = 0; i < rooms.size(); ++i) plan.vram += plan.cards[i].vram = plan_vram(rooms[i], needs[i]);
+    }
     plan.ram = lay_out_ram(plan, sizes.prefix_bytes);
     return plan;
   }
 
-  MemoryPlan::Vram lay_out_card(const Machine::Card& card, const ops::MemoryNeeds& needs) const {
-    const int64_t room = card.free_bytes + driver_start_bytes(card);
-    MemoryPlan::Vram vram{.limit_bytes = std::min(room, in_.budgets.vram.value_or(room)),
-                          .driver_bytes = driver_start_bytes(card) + kDriverGrowthBytes,
-                          .fixed_bytes = needs.fixed_bytes,
-                          .host_bytes = needs.host_bytes};
-    const int64_t others = vram.total();
-    vram.resident_bytes = others + needs.expert_bytes;
-    vram.least_bytes = others + std::min(needs.expert_bytes, needs.least_cache_bytes);
-    vram.cached = vram.resident_bytes > vram.limit_bytes && vram.least_bytes < vram.resident_bytes;
-    const int64_t spare = std::min(vram.limit_bytes, room - kLeftFreeBytes) - others;
-    vram.expert_bytes = vram.cached ? std::max(spare, needs.least_cache_bytes) : needs.expert_bytes;
-    return vram;
+  const std::vector<LayerSpan>& spans_for(int context) const {
+    const auto [entry, is_new] = spans_.try_emplace(context);
+    if (!is_new || in_.machine.cards.empty()) return entry->second;
+    if (!in_.workload.layer_shares.empty()) {
+      return entry->second = divide_layers(in_.model.layers, in_.workload.layer_shares);
+    }
+    const Sizes sizes{context, std::min(in_.workload.chunk.least, context), pages_for(context)};
+    const MemoryPlan lean{.capacity = capacity_for(in_.workload, sizes, resident_tokens_), .vram = {}, .ram = {}};
+    return entry->second = balance_layers(in_.model.layers, rooms_for(lean, 0),
+                                          [&](LayerSpan layers) { return in_.model.on_card(lean.capacity, layers); });
+  }
+
+  bool is_unified() const { return std::ranges::any_of(in_.machine.cards, &Card::unified); }
+
+  std::vector<CardRoom> rooms_for(const MemoryPlan& plan, int64_t prefix_bytes) const {
+    int64_t spare_ram = 0;
+    if (is_unified()) {
+      spare_ram = std::min(in_.machine.ram_bytes - kLeftByUnifiedBytes, in_.budgets.ram.value_or(INT64_MAX));
+      if (plan.vram.cached && in_.workload.prefix_cache && !in_.budgets.prefix_ram) {
+        spare_ram -= spare_ram / kUnifiedPrefixShare;
+      }
+      RamInputs starved = ram_inputs(plan, prefix_bytes);
+      starved.budget = starved.machine_bytes = 0;
+      spare_ram -= plan_ram(starved).least_bytes;
+    }
+    return rooms_of(in_.machine.cards, in_.budgets.vram, spare_ram);
+  }
+
+  RamInputs ram_inputs(const MemoryPlan& plan, int64_t prefix_bytes) const {
+    RamInputs ram{.weights = in_.model.weights,
+                  .budget = in_.budgets.ram,
+                  .machine_bytes = in_.machine.ram_bytes,
+                  .held_model_bytes = in_.machine.held_model_bytes,
+                  .buffer_bytes = in_.model.working_ram(plan.capacity) + plan.vram.host_bytes,
+                  .prefix_bytes = prefix_bytes,
+                  .cards = static_cast<int>(in_.machine.cards.size()),
+                  .unified = is_unified()};
+    for (size_t i = 0; i < plan.cards.size(); ++i) {
+      const VramPlan& vram = plan.cards[i].vram;
+      const int64_t taken = in_.machine.cards[i].unified ? std::min(vram.total(), vram.limit_bytes) : 0;
+      ram.machine_bytes -= taken;
+      if (ram.budget) *ram.budget -= taken;
+      if (!vram.cached) continue;
+      ram.tiered_bytes += stored_expert_bytes(plan, vram, in_.model.weights);
+      ram.cache_bytes += vram.expert_bytes;
+    }
+    return ram;
   }
 
   RamPlan lay_out_ram(const MemoryPlan& plan, int64_t prefix_bytes) const {
-    return plan_ram({.weights = weights_,
-                     .budget = in_.budgets.ram,
-                     .machine_bytes = in_.machine.ram_bytes,
-                     .held_model_bytes = in_.machine.held_model_bytes,
-                     .buffer_bytes = in_.model.working_ram(plan.capacity) + plan.vram.host_bytes,
-                     .prefix_bytes = prefix_bytes,
-                     .cards = in_.machine.card ? 1 : 0,
-                     .tiered_bytes = plan.vram.cached ? weights_.expert_bytes : 0,
-                     .cache_bytes = plan.vram.cached ? plan.vram.expert_bytes : 0});
+    return plan_ram(ram_inputs(plan, prefix_bytes));
   }
 
   const PlanInputs& in_;
-  const ModelNeeds::Weights& weights_;
+  int resident_tokens_;
+  mutable std::map<int, std::vector<LayerSpan>> spans_;  ///< by context, since balancing counts many times
 };
+
+/// The first keeps pages where the workload says, and by default on the cards. A second moves them to RAM.
+std::vector<Planner> planners_for(const PlanInputs& in) {
+  const bool can_page = in.model.resident_tokens > 0 && !in.machine.cards.empty();
+  std::vector<Planner> planners{{in, can_page ? in.workload.resident_tokens.value_or(0) : 0}};
+  if (can_page && !in.workload.resident_tokens && std::ranges::none_of(in.machine.cards, &Card::unified)) {
+    planners.emplace_back(in, in.model.resident_tokens);
+  }
+  return planners;
+}
+
+/// Where RAM is short too, pages would only take the place of experts there.
+bool paging_pays(const MemoryPlan& plain, const MemoryPlan& paged) {
+  if (!Planner::fits(paged)) return false;
+  if (!Planner::fits(plain)) return true;
+  const int64_t gained = paged.vram.expert_bytes - plain.vram.expert_bytes;
+  return paged.ram.holds_weights && gained > paged.vram.expert_bytes / kPagedShare;
+}
+
+[[noreturn]] void refuse(const PlanInputs& in, const MemoryPlan& plan) {
+  const int context = plan.capacity.context, shorter = largest_context(in, context);
+  const auto card = overfull_card(plan);
+  const bool lacks_vram = card != plan.cards.end();
+  const int64_t needed = lacks_vram ? card->vram.least_bytes : plan.ram.least_bytes;
+  const int64_t limit = lacks_vram ? card->vram.limit_bytes : plan.ram.limit_bytes;
+  const bool is_budget = lacks_vram ? plan.vram.limit_bytes == in.budgets.vram : limit == in.budgets.ram;
+  const std::string advice = shorter > 0 ? fmt::format("; a context of {} would fit", shorter) : "";
+  if (lacks_vram && plan.cards.size() > 1) {
+    fail("GPU {} of {} needs {} MiB for its {} layers and a context of {} tokens, but {} {} MiB{}",
+         card - plan.cards.begin() + 1, plan.cards.size(), mebibytes_needed(needed), card->layers.count(), context,
+         is_budget ? "its part of the budget is" : "it can give only", limit / kMiB, advice);
+  }
+  fail("the model needs {} MiB of {} for a context of {} tokens, but {} {} MiB{}", mebibytes_needed(needed),
+       lacks_vram ? "GPU memory" : "RAM", context, is_budget ? "the budget is" : "the machine can give only",
+       limit / kMiB, advice);
+}
+
+std::optional<MemoryPlan> find_plan(const PlanInputs& inputs) {
+  const std::vector<Planner> planners = planners_for(inputs);
+  for (const int context : halvings(inputs.workload.context)) {
+    const Planner* planner = &planners.front();
+    if (planners.size() > 1 && paging_pays(planner->leanest(context), planners.back().leanest(context))) {
+      planner = &planners.back();
+    }
+    if (const auto plan = planner->best(context)) return planner->with_prefix_cache(planner->with_pool(*plan));
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
-int64_t driver_start_bytes(const Machine::Card& card) {
-  return std::min(card.total_bytes - card.free_bytes, kMostDriverStartBytes);
+MemoryPlan make_plan(const PlanInputs& inputs) {
+  if (std::optional<MemoryPlan> plan = find_plan(inputs)) return *std::move(plan);
+  const std::vector<Planner> planners = planners_for(inputs);
+  const int context = halvings(inputs.workload.context).back();
+  const MemoryPlan plain = planners.front().leanest(context), paged = planners.back().leanest(context);
+  const bool paging_helps =
+      overfull_card(plain) != plain.cards.end() && paged.vram.least_bytes < plain.vram.least_bytes;
+  refuse(inputs, paging_helps ? paged : plain);
 }
 
-MemoryPlan make_plan(const PlanInputs& inputs) {
-  const Planner planner(inputs);
-  const std::vector<int> contexts = halvings(inputs.workload.context);
-  for (const int context : contexts) {
-    if (const std::optional<MemoryPlan> plan = planner.best(context))
-      return planner.with_prefix_cache(planner.with_pool(*plan));
-  }
-  planner.refuse(contexts.back());
+bool is_at_ease(const PlanInputs& inputs) {
+  const MemoryPlan plan = planners_for(inputs).front().leanest(inputs.workload.context.most);
+  return Planner::fits(plan) && !plan.vram.cached;
+}
+
+bool holds_more(const PlanInputs& inputs, const PlanInputs& other) {
+  const auto worth = [](const PlanInputs& asked) {
+    const std::optional<MemoryPlan> plan = find_plan(asked);
+    if (!plan) return std::pair<int, int64_t>();
+    // Experts get a prompt's buffers back for replies, so the chunk must not count.
+    const Planner planner(asked, plan->capacity.resident_tokens);
+    return std::pair(plan->capacity.context, planner.leanest(plan->capacity.context).vram.expert_bytes);
+  };
+  return worth(inputs) > worth(other);
 }
 
 int largest_context(const PlanInputs& inputs, int most) {
-  const Planner planner(inputs);
-  const auto context_of = [&](int pages) { return std::min(pages * ops::kPageTokens, most); };
-  int fitting = 0, too_many = pages_for(most) + 1;
-  while (too_many - fitting > 1) {
-    const int pages = (fitting + too_many) / 2;
-    (planner.fits(planner.leanest(context_of(pages))) ? fitting : too_many) = pages;
-  }
-  return context_of(fitting);
+  int largest = 0;
+  for (const Planner& planner : planners_for(inputs)) largest = std::max(largest, planner.largest_context(most));
+  return largest;
 }
 
 }  // namespace terrace

@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
+#include "memory/card_plan.h"
 #include "memory/ram_plan.h"
-#include "ops/tiers.h"
 
 namespace terrace {
 
@@ -25,6 +26,7 @@ struct Workload {
   bool prefix_cache = false;
   ops::KvType kv = ops::KvType::f16;
   std::optional<int> resident_tokens = {};  ///< as in `ops::Capacity`; without a value the plan chooses
+  std::vector<int64_t> layer_shares = {};   ///< by card; with none the plan balances them
 };
 
 /// What the user allows the whole process.
@@ -35,20 +37,18 @@ struct Budgets {
 
 /// What other programs and control groups leave.
 struct Machine {
-  struct Card {
-    int64_t free_bytes = 0, total_bytes = 0;  ///< once the driver has started
-  };
-  std::optional<Card> card;  ///< absent if the model runs in RAM
+  std::vector<Card> cards;  ///< none if the model runs in RAM
   int64_t ram_bytes = 0;
   int64_t held_model_bytes = 0;  ///< of files that live in RAM, so that `ram_bytes` already leaves them out
 };
 
 struct ModelNeeds {
-  using Weights = WeightSizes;
-  Weights weights;
-  /// These grow with each field of the capacity. The first is called only if there is a card.
-  std::function<ops::MemoryNeeds(const ops::Capacity&)> on_card;
+  WeightSizes weights;
+  /// These grow with each field of the capacity. The first is called only for cards.
+  std::function<ops::MemoryNeeds(const ops::Capacity&, LayerSpan)> on_card;
   std::function<int64_t(const ops::Capacity&)> working_ram;
+  int layers = 1;
+  int resident_tokens = 0;  ///< what to keep on a card if pages move to RAM; 0 if they cannot
 };
 
 struct PlanInputs {
@@ -62,29 +62,24 @@ struct MemoryPlan {
   ops::Capacity capacity;
   int chunk = 0;
 
-  /// All zero without a card.
-  struct Vram {
-    int64_t limit_bytes = 0;
-    int64_t driver_bytes = 0;
-    int64_t fixed_bytes = 0;   ///< dense weights, state and working memory
-    int64_t expert_bytes = 0;  ///< all routed experts, or their cache
-    bool cached = false;
-    int64_t host_bytes = 0;      ///< of RAM, for pages that the card leaves there
-    int64_t least_bytes = 0;     ///< the smallest total that holds this capacity
-    int64_t resident_bytes = 0;  ///< the total with every expert resident
-
-    int64_t total() const { return driver_bytes + fixed_bytes + expert_bytes; }
-  } vram;
-
+  VramPlan vram;  ///< of all cards together
   RamPlan ram;
+
+  struct Part {
+    LayerSpan layers;
+    VramPlan vram;
+  };
+  std::vector<Part> cards = {};
 };
 
-/// What the driver holds for this process when it has started. A card cannot tell that from what other programs hold.
-int64_t driver_start_bytes(const Machine::Card& card);
-
-/// Prefers a long context, then resident experts, then a large chunk, then pages for every request, then a large prefix
-/// cache. If nothing fits, fails with what is needed.
+/// Prefers a long context, then resident experts, then room for an expert cache, then a large chunk, then pages for
+/// every request, then a large prefix cache. If nothing fits, fails with what is needed.
 MemoryPlan make_plan(const PlanInputs& inputs);
+
+/// Whether there is a plan with the longest context and all experts resident.
+bool is_at_ease(const PlanInputs& inputs);
+/// Whether the first has a plan with a longer context than the other's, or else with more experts on its cards.
+bool holds_more(const PlanInputs& inputs, const PlanInputs& other);
 
 /// The longest context, up to `most`, for which there is a plan; 0 if there is none.
 int largest_context(const PlanInputs& inputs, int most);

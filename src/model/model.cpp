@@ -7,67 +7,78 @@
 
 namespace terrace::model {
 
-Model::Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capacity& capacity, bool release_pages)
-    : weights_(checkpoint.weights()),
-      device_(device),
+Model::Model(const Checkpoint& checkpoint, const Placement& placement, const ops::Capacity& capacity)
+    : vocabulary_(checkpoint.weights().embeddings.rows),
       capacity_(capacity),
-      open_guesses_(capacity.sequences),
-      tables_(weights_, capacity.rows) {
-  const Config& config = checkpoint.config();
-  residual_ = {.streams = device.make_rows(config.streams * config.width),
-               .gains = device.make_rows(config.streams),
-               .update = device.make_rows(config.width)};
-  x_ = device.make_rows(config.width);
-
-  for (const LayerWeights& layer : weights_.layers) {
-    layers_.emplace_back(device, layer);
-    if (release_pages) checkpoint.release_pages();
+      least_piece_rows_(placement.least_piece_rows),
+      drivers_(static_cast<int>(placement.parts.size())),
+      open_guesses_(capacity.sequences) {
+  const double all = checkpoint.config().layers + (checkpoint.weights().draft ? 2 : 1);
+  int first = 0, made = 0;
+  for (const auto& [device, layers] : placement.parts) {
+    stages_.emplace_back(checkpoint, *device, capacity, first, first + layers, [&] {
+      if (placement.releases_pages) checkpoint.release_pages();
+      placement.made(++made / all);
+    });
+    first += layers;
   }
-  head_read_ = make_any(device, weights_.head_read);
-  head_ = device.make_head(weights_.head);
-  if (release_pages) checkpoint.release_pages();
-  if (weights_.draft) {
-    draft_head_.emplace(*weights_.draft, device, capacity, residual_, x_, *head_);
-    if (release_pages) checkpoint.release_pages();
-  }
-  device.finish_loading();
-}
-
-void Model::apply_layers() {
-  device_.embed(step_, residual_);
-  for (const Layer& layer : layers_) {
-    if (layer.ngram) layer.ngram->apply(step_, residual_);
-    layer.mixer_read->apply(step_, residual_, x_);
-    layer.mixer->apply(step_, x_, residual_.update);
-    layer.feed_forward_read->apply(step_, residual_, x_);
-    layer.feed_forward->apply(step_, x_, residual_.update);
-  }
-  head_read_->apply(step_, residual_, x_);
-  head_->apply(step_, x_);
+  // Only now, since a device may pin pages that it needs to keep.
+  for (Stage& stage : stages_) stage.finish_loading();
 }
 
 void Model::forward(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) {
   check(path, inputs, outputs);
-  step_.path = path;
-  step_.outputs.assign(outputs.begin(), outputs.end());
-  step_.runs.clear();
-  for (const auto& [run, sequence] : inputs) {
-    step_.runs.push_back(run);
-    open_guesses_[run.slot] = run.drafts;
+  const int rows = rows_of(inputs), stages = static_cast<int>(stages_.size());
+  cut_into_pieces(inputs, outputs,
+                  path == ops::Path::prompt ? piece_rows(rows, stages, least_piece_rows_, capacity_.rows) : rows,
+                  pieces_);
+  if (const int last = rows_of(pieces_.back().inputs); last > capacity_.rows) {
+    fail("a step has {} rows from its runs' first outputs on, not up to {}", last, capacity_.rows);
   }
-  tables_.gather(inputs, step_);
-  device_.run(step_, [this] { apply_layers(); });
+  for (const Input& input : inputs) open_guesses_[input.run.slot] = input.run.drafts;
+  for (int wave = 0; wave < std::ssize(pieces_) + stages - 1; ++wave) run_wave(path, wave);
   drafted_ = false;
 }
 
+/// Stage s runs piece `wave` - s.
+void Model::run_wave(ops::Path path, int wave) {
+  const int pieces = static_cast<int>(pieces_.size());
+  const int first = std::max(wave - pieces + 1, 0), end = std::min(wave + 1, static_cast<int>(stages_.size()));
+  for (int s = std::max(first, 1); s < end; ++s) stages_[s].receive(path, stages_[s - 1]);
+  drivers_.for_each(end - first, [&](int64_t index, int /*thread*/) {
+    Stage& stage = stages_[first + index];
+    const int64_t piece = wave - first - index;
+    stage.run(path, pieces_[piece]);
+    if (stage.draft_head() != nullptr && piece + 1 < pieces) draft_early(pieces_[piece]);
+  });
+}
+
+/// The next piece overwrites the residual that the draft head reads.
+void Model::draft_early(const Piece& piece) {
+  draft_inputs_.clear();
+  for (const Input& input : piece.inputs) draft_inputs_.push_back({input, input.run.count, {}});
+  stages_.back().draft_head()->follow(stages_.back().step(), draft_inputs_);
+}
+
 void Model::draft(std::span<const DraftInput> inputs) {
-  if (!draft_head_) fail("the model has no draft head");
+  if (!has_draft_head()) fail("the model has no draft head");
   if (std::exchange(drafted_, true)) fail("the draft head runs once after each step");
-  draft_head_->follow(step_, inputs);
+  const ops::Step& last = stages_.back().step();
+  draft_inputs_.assign(inputs.begin(), inputs.end());
+  for (DraftInput& draft : draft_inputs_) {
+    ops::Run& run = draft.input.run;
+    const auto rest = std::ranges::find(last.runs, run.slot, &ops::Run::slot);
+    const int early = pieces_.size() > 1 && rest != last.runs.end() ? rest->position - run.position : 0;
+    run.position += early;
+    run.count -= early;
+    draft.kept -= early;
+  }
+  stages_.back().draft_head()->follow(last, draft_inputs_);
 }
 
 void Model::check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const {
-  const int longest_run = path == ops::Path::decode ? ops::kMaxWindow : capacity_.rows;
+  const int most_rows = path == ops::Path::prompt && stages_.size() > 1 ? INT32_MAX : capacity_.rows;
+  const int longest_run = path == ops::Path::decode ? ops::kMaxWindow : most_rows;
   int64_t rows = 0;
   for (const Input& input : inputs) {
     const ops::Run& run = input.run;
@@ -86,11 +97,11 @@ void Model::check(ops::Path path, std::span<const Input> inputs, std::span<const
     if (run.accepted < 0 || run.accepted > open) fail("a run accepts {} guesses, not 0 to {}", run.accepted, open);
 
     check_pages(run, end, capacity_);
-    check_tokens(input.sequence.subspan(run.position, run.count), weights_.embeddings.rows);
+    check_tokens(input.sequence.subspan(run.position, run.count), vocabulary_);
     rows += run.count;
   }
 
-  if (rows < 1 || rows > capacity_.rows) fail("a step has {} rows, not 1 to {}", rows, capacity_.rows);
+  if (rows < 1 || rows > most_rows) fail("a step has {} rows, not 1 to {}", rows, most_rows);
   if (std::ssize(outputs) > capacity_.outputs) {
     fail("a step has {} outputs, but there is room for {}", outputs.size(), capacity_.outputs);
   }

@@ -1,58 +1,70 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <optional>
+#include <deque>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "model/checkpoint.h"
-#include "model/draft_head.h"
-#include "model/step_tables.h"
+#include "base/thread_pool.h"
+#include "model/stage.h"
 
 namespace terrace::model {
 
-/// A checkpoint loaded on a device. Both must outlive it.
+/// Where a model's layers go, and how they get there.
+struct Placement {
+  struct Part {
+    ops::Device* device;
+    int layers;
+  };
+  std::vector<Part> parts;  ///< in the order of their layers
+  /// With several parts, a prompt is cut into pieces of this many rows or more, so that all of them work at once.
+  int least_piece_rows = 1;
+  bool releases_pages = false;  ///< loading keeps only about one layer of the files in resident memory
+  /// Gets the share of the layers and heads that have been made.
+  std::function<void(double share)> made = [](double /*share*/) {};
+};
+
+/// A checkpoint loaded on one device or several. All must outlive it.
 class Model {
  public:
-  /// Makes the operations and finishes the device's loading. `capacity` is what the device was opened with. With
-  /// `release_pages`, loading keeps only about one layer of the files in resident memory.
-  Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capacity& capacity, bool release_pages = false);
+  /// Makes the operations and finishes the devices' loading. `capacity` is what each device was opened with.
+  Model(const Checkpoint& checkpoint, const Placement& placement, const ops::Capacity& capacity);
+  Model(const Checkpoint& checkpoint, ops::Device& device, const ops::Capacity& capacity, bool release_pages = false)
+      : Model(checkpoint, {.parts = {{&device, checkpoint.config().layers}}, .releases_pages = release_pages},
+              capacity) {}
 
-  /// Runs one step, whose rows are the inputs' tokens in order. The rows in `outputs`, ascending, get logits.
+  /// Runs one step, whose rows are the inputs' tokens in order. The rows in `outputs`, ascending, get logits. On
+  /// several devices a prompt step may have more rows than the capacity.
   void forward(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs);
 
   /// Holds the logits of the last step.
-  ops::Head& head() { return *head_; }
+  ops::Head& head() { return *stages_.back().head(); }
 
-  bool has_draft_head() const { return draft_head_.has_value(); }
+  bool has_draft_head() const { return stages_.back().draft_head() != nullptr; }
 
   /// Feeds the draft head, and makes the guesses that are wanted. It is called once after each `forward`, on either
   /// path, with the runs that go on, and after the logits have been read, since it overwrites them.
   void draft(std::span<const DraftInput> inputs);
 
   /// Holds the logits of the deepest guesses that `draft` made.
-  ops::Head& draft_logits() { return draft_head_.value().head(); }
+  ops::Head& draft_logits() { return stages_.back().draft_head()->head(); }
 
  private:
   void check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const;
-  void apply_layers();
+  void run_wave(ops::Path path, int wave);
+  void draft_early(const Piece& piece);
 
-  const Weights& weights_;
-  ops::Device& device_;
+  int vocabulary_;
   ops::Capacity capacity_;
-
-  std::vector<Layer> layers_;
-  std::unique_ptr<ops::Read> head_read_;
-  std::unique_ptr<ops::Head> head_;
-  ops::Residual residual_;
-  ops::Rows x_;
-  std::optional<DraftHead> draft_head_;
+  int least_piece_rows_;
+  std::deque<Stage> stages_;
+  ThreadPool drivers_;  ///< a thread for each stage
 
   std::vector<int> open_guesses_;  ///< by slot: those of its last run
   bool drafted_ = true;            ///< since the last `forward`
-  ops::Step step_;
-  StepTables tables_;
+  std::vector<Piece> pieces_;
+  std::vector<DraftInput> draft_inputs_;
 };
 
 }  // namespace terrace::model

@@ -18,8 +18,11 @@ int64_t edges_of(const ops::Vector& /*vector*/) { return 0; }
 int64_t edges_of(const ops::FeedForwardWeights& w) { return edges_of(w.gate) + edges_of(w.up) + edges_of(w.down); }
 
 struct Counter {
-  Counter(const Weights& weights, int64_t context_tokens) : context(context_tokens) {
-    for (const LayerWeights& layer : weights.layers) add_layer(layer);
+  Counter(const Weights& weights, int64_t context_tokens, int first = 0, int end = INT32_MAX)
+      : context(context_tokens) {
+    for (int layer = first; layer < end && layer < std::ssize(weights.layers); ++layer)
+      add_layer(weights.layers[layer]);
+    if (end < std::ssize(weights.layers)) return;
     std::visit(*this, weights.head_read);
     add_head(weights.head);
   }
@@ -124,19 +127,26 @@ Traffic decode_traffic(const Weights& weights, int context) {
           .experts = counter.used_experts};
 }
 
-Footprint footprint(const Weights& weights) {
-  Counter counter(weights, 0);
-  if (weights.draft) counter.add_draft(*weights.draft);
+Footprint footprint(const Weights& weights, int first, int end) {
+  Counter counter(weights, 0, first, end);
+  if (weights.draft && end >= std::ssize(weights.layers)) counter.add_draft(*weights.draft);
   return counter.sizes;
 }
 
-std::vector<const ops::MixtureWeights*> mixtures(const Weights& weights) {
+bool has_sparse_attention(const Weights& weights) {
+  return std::ranges::any_of(weights.layers, [](const LayerWeights& layer) {
+    const auto* attention = std::get_if<ops::AttentionWeights>(&layer.mixer);
+    return attention != nullptr && attention->indexer;
+  });
+}
+
+std::vector<const ops::MixtureWeights*> mixtures(const Weights& weights, int first, int end) {
   std::vector<const ops::MixtureWeights*> found;
   const auto add = [&](const LayerWeights& layer) {
     if (const auto* mixture = std::get_if<ops::MixtureWeights>(&layer.feed_forward)) found.push_back(mixture);
   };
-  std::ranges::for_each(weights.layers, add);
-  if (weights.draft) add(weights.draft->layer);
+  for (int layer = first; layer < end && layer < std::ssize(weights.layers); ++layer) add(weights.layers[layer]);
+  if (weights.draft && end >= std::ssize(weights.layers)) add(weights.draft->layer);
   return found;
 }
 

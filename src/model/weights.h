@@ -67,9 +67,12 @@ struct Footprint {
   int64_t per_row = 0;         ///< the fp32 inputs and results of the products of the operation that has the most
 };
 
-Footprint footprint(const Weights& weights);
+/// Of the layers from `first` to before `end`. The heads go with the last layer.
+Footprint footprint(const Weights& weights, int first = 0, int end = INT32_MAX);
 
-/// The layers' mixtures of experts, in order, and then the draft head's.
-std::vector<const ops::MixtureWeights*> mixtures(const Weights& weights);
+bool has_sparse_attention(const Weights& weights);
+
+/// The mixtures of experts of the layers from `first` to before `end`, in order. The draft head's follows the last's.
+std::vector<const ops::MixtureWeights*> mixtures(const Weights& weights, int first = 0, int end = INT32_MAX);
 
 }  // namespace terrace::model

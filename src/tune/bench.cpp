@@ -24,7 +24,7 @@ Bench::Bench(const model::Checkpoint& checkpoint, const EngineOptions& options)
     : plan_(make_plan(survey(checkpoint, options).inputs)),
       experts_(plan_.vram.cached ? forgetful_cache(checkpoint, options) : nullptr),
       device_(open_device(checkpoint, resolve_device(options.device), plan_, options,
-                          experts_ ? experts_->policy() : nullptr)),
+                          experts_ ? experts_->policy_for({0, checkpoint.config().layers}) : nullptr)),
       model_(checkpoint, *device_, plan_.capacity, plan_.ram.releases_pages),
       tokens_(std::max(chunk(), ops::kMaxWindow)),
       pages_(ceil_div<size_t>(tokens_.size(), ops::kPageTokens)) {

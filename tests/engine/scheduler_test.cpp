@@ -242,7 +242,7 @@ std::vector<int> capacity_of(const EngineOptions& options, int model_context, bo
   const auto nothing = [](const ops::Capacity& /*capacity*/) { return 0; };
   const ops::Capacity capacity = make_plan({.workload = workload_of(options, model_context, on_gpu),
                                             .budgets = {},
-                                            .machine = {.card = {}, .ram_bytes = int64_t{1} << 40},
+                                            .machine = {.cards = {}, .ram_bytes = int64_t{1} << 40},
                                             .model = {.weights = {}, .on_card = {}, .working_ram = nothing}})
                                      .capacity;
   return {capacity.sequences, capacity.context, capacity.pages, capacity.rows, capacity.outputs};

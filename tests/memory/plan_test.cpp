@@ -7,20 +7,43 @@
 namespace terrace {
 namespace {
 
+using testing::ElementsAre;
+
 constexpr int64_t kKiB = 1 << 10, kMiB = 1 << 20, kGiB = 1 << 30;
 
-/// About the shape of a 125B model: 4 GiB of dense weights, 32 of experts, 32 KiB a token and 256 KiB a row.
+ops::MemoryNeeds large_needs(const ops::Capacity& capacity, LayerSpan layers) {
+  const int64_t tokens = int64_t{capacity.pages} * ops::kPageTokens, each = kKiB * layers.count();
+  const int64_t resident = capacity.resident_tokens > 0 ? std::min<int64_t>(capacity.resident_tokens, tokens) : tokens;
+  const int64_t dense = 96 * kMiB * layers.count() + (layers.end == 32 ? kGiB : 0);
+  return {dense + each * resident + 256 * kKiB * capacity.rows, kGiB * layers.count(), kGiB,
+          resident < tokens ? each * tokens : 0};
+}
+
+Card card_of(int64_t bytes) { return {bytes - 512 * kMiB, bytes}; }
+
+/// About the shape of a 125B model: 32 layers, 4 GiB of dense weights with a head of 1, 32 of experts, 32 KiB a token
+/// and 256 KiB a row.
 PlanInputs large_model(int64_t card_bytes, Budgets budgets = {}) {
   return {.workload = {.context = {1024, 16384}, .chunk = {256, 4096}, .streaming_chunk = 16384},
           .budgets = budgets,
-          .machine = {.card = Machine::Card{card_bytes - 512 * kMiB, card_bytes}, .ram_bytes = 64 * kGiB},
+          .machine = {.cards = {card_of(card_bytes)}, .ram_bytes = 64 * kGiB},
           .model = {.weights = {4 * kGiB, 32 * kGiB, 256 * kMiB, 768 * kMiB},
-                    .on_card =
-                        [](const ops::Capacity& capacity) {
-                          const int64_t state = 32 * kKiB * capacity.pages * ops::kPageTokens;
-                          return ops::MemoryNeeds{4 * kGiB + state + 256 * kKiB * capacity.rows, 32 * kGiB, kGiB};
-                        },
-                    .working_ram = [](const ops::Capacity& capacity) { return kMiB * capacity.outputs; }}};
+                    .on_card = large_needs,
+                    .working_ram = [](const ops::Capacity& capacity) { return kMiB * capacity.outputs; },
+                    .layers = 32}};
+}
+
+PlanInputs on_cards(std::initializer_list<int> gibibytes, Budgets budgets = {}) {
+  PlanInputs inputs = large_model(0, budgets);
+  inputs.machine.cards.clear();
+  for (const int size : gibibytes) inputs.machine.cards.push_back(card_of(size * kGiB));
+  return inputs;
+}
+
+std::vector<int> layers_of(const MemoryPlan& plan) {
+  std::vector<int> counts;
+  for (const MemoryPlan::Part& card : plan.cards) counts.push_back(card.layers.count());
+  return counts;
 }
 
 TEST(Plan, AModelThatFitsIsResidentWithItsDefaults) {
@@ -50,7 +73,7 @@ TEST(Plan, ACacheTakesWhatIsLeftOfTheBudget) {
 
 TEST(Plan, LeavesOtherProgramsWhatTheyHoldAndSomeMore) {
   PlanInputs inputs = large_model(12 * kGiB, {20 * kGiB, {}});
-  inputs.machine.card->free_bytes = 9 * kGiB;
+  inputs.machine.cards[0].free_bytes = 9 * kGiB;
   const MemoryPlan plan = make_plan(inputs);
   EXPECT_EQ(plan.vram.fixed_bytes + plan.vram.expert_bytes, 9 * kGiB - 512 * kMiB);
 }
@@ -136,12 +159,95 @@ TEST(Plan, CopiesExpertsOnlyIfTheBudgetHoldsThemTwice) {
 
 TEST(Plan, WithoutACardTheDenseWeightsMustFitInRam) {
   PlanInputs inputs = large_model(0);
-  inputs.machine = {.card = {}, .ram_bytes = 5 * kGiB};
+  inputs.machine = {.cards = {}, .ram_bytes = 5 * kGiB};
   const MemoryPlan plan = make_plan(inputs);
   EXPECT_EQ(plan.vram.total(), 0);
   EXPECT_FALSE(plan.ram.holds_weights);
   inputs.machine.ram_bytes = 4 * kGiB;
   EXPECT_FAILS(make_plan(inputs), "needs 4264 MiB of RAM");
+}
+
+TEST(Plan, MovesPagesToRamWhereTheyWouldCrowdOutExperts) {
+  const auto resident_tokens = [](int64_t card_bytes, int context, int64_t ram_bytes = 64 * kGiB,
+                                  std::optional<int> asked = {}) {
+    PlanInputs inputs = large_model(card_bytes);
+    inputs.model.resident_tokens = 32768;
+    inputs.machine.ram_bytes = ram_bytes;
+    inputs.workload.context = {context, context};
+    inputs.workload.resident_tokens = asked;
+    const MemoryPlan plan = make_plan(inputs);
+    EXPECT_GE(plan.ram.working_bytes, plan.vram.host_bytes);
+    return plan.capacity.resident_tokens;
+  };
+  EXPECT_EQ(resident_tokens(80 * kGiB, 262144), 0);
+  EXPECT_EQ(resident_tokens(12 * kGiB, 65536), 0);
+  EXPECT_EQ(resident_tokens(12 * kGiB, 131072), 32768);
+  EXPECT_EQ(resident_tokens(12 * kGiB, 131072, 32 * kGiB), 0) << "experts need that RAM too";
+  EXPECT_EQ(resident_tokens(12 * kGiB, 262144, 32 * kGiB), 32768) << "nothing else fits";
+  EXPECT_EQ(resident_tokens(12 * kGiB, 131072, 64 * kGiB, 0), 0);
+  EXPECT_EQ(resident_tokens(80 * kGiB, 131072, 64 * kGiB, 5000), 5000);
+}
+
+TEST(Plan, CardsGetTheSameShareOfTheirExperts) {
+  EXPECT_THAT(layers_of(make_plan(on_cards({16, 16}))), ElementsAre(17, 15));
+  const MemoryPlan plan = make_plan(on_cards({24, 8}));
+  EXPECT_THAT(layers_of(plan), ElementsAre(26, 6));
+  EXPECT_EQ(plan.vram.total(), plan.cards[0].vram.total() + plan.cards[1].vram.total());
+  EXPECT_EQ(plan.ram.weight_bytes, 32 * kGiB + 256 * kMiB);
+}
+
+TEST(Plan, CardsThatHoldTheModelTogetherNeedNoExpertsInRam) {
+  const MemoryPlan plan = make_plan(on_cards({24, 12, 8}));
+  EXPECT_FALSE(plan.vram.cached);
+  EXPECT_EQ(plan.ram.weight_bytes, 256 * kMiB);
+}
+
+TEST(Plan, AGivenSplitIsInProportionAndLeavesNoCardEmpty) {
+  PlanInputs inputs = on_cards({24, 16});
+  inputs.workload.layer_shares = {1, 3};
+  const MemoryPlan plan = make_plan(inputs);
+  EXPECT_THAT(layers_of(plan), ElementsAre(8, 24));
+  EXPECT_EQ(plan.ram.weight_bytes, 24 * kGiB + 256 * kMiB);
+  inputs.workload.layer_shares = {1000, 1};
+  EXPECT_THAT(layers_of(make_plan(inputs)), ElementsAre(31, 1));
+  inputs.model.layers = 1;
+  EXPECT_FAILS(make_plan(inputs), "2 GPUs cannot share a model of 1 layers");
+}
+
+TEST(Plan, ABudgetIsSharedBySizeAndACardThatIsNamedTwiceEqually) {
+  const MemoryPlan plan = make_plan(on_cards({24, 8}, {20 * kGiB, {}}));
+  EXPECT_EQ(plan.cards[0].vram.limit_bytes, 15 * kGiB);
+  EXPECT_EQ(plan.cards[1].vram.limit_bytes, 5 * kGiB);
+  EXPECT_FAILS(make_plan(on_cards({24, 8}, {6 * kGiB, {}})), "but its part of the budget is");
+
+  PlanInputs twice = on_cards({24, 24});
+  for (Card& card : twice.machine.cards) card.namings = 2;
+  EXPECT_EQ(make_plan(twice).vram.limit_bytes, 24 * kGiB);
+}
+
+TEST(Plan, MoreCardsAreWorthItOnlyIfTheyHoldMore) {
+  EXPECT_TRUE(is_at_ease(on_cards({48})));
+  EXPECT_FALSE(is_at_ease(on_cards({16})));
+  EXPECT_TRUE(holds_more(on_cards({16, 16}), on_cards({16})));
+  EXPECT_TRUE(holds_more(on_cards({5, 5}), on_cards({5})));
+  EXPECT_FALSE(holds_more(on_cards({16, 16}, {12 * kGiB, {}}), on_cards({16}, {12 * kGiB, {}})));
+}
+
+TEST(Plan, UnifiedMemoryIsCountedOnce) {
+  for (const int gibibytes : {48, 64}) {
+    for (const bool by_budget : {false, true}) {
+      PlanInputs inputs = large_model(96 * kGiB);
+      inputs.machine.cards[0].unified = true;
+      inputs.machine.ram_bytes = (by_budget ? 120 : gibibytes) * kGiB;
+      if (by_budget) inputs.budgets.ram = gibibytes * kGiB;
+      inputs.workload.prefix_cache = true;
+      const MemoryPlan plan = make_plan(inputs);
+      EXPECT_EQ(plan.vram.cached, gibibytes < 48);
+      EXPECT_LE(plan.vram.total() + plan.ram.total(), gibibytes * kGiB);
+      EXPECT_LT(plan.ram.weight_bytes, 2 * kGiB);
+      EXPECT_GT(plan.vram.total(), std::min(gibibytes / 2, 36) * kGiB);
+    }
+  }
 }
 
 TEST(Plan, KeepsWithinEveryLimitOrNamesABudgetThatWorks) {

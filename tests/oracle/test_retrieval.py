@@ -380,3 +380,18 @@ def test_one_plan_covers_all_three(small_model, lineup, gpu):
         assert whole[key] == alone[key] + sum(entry["vram_bytes"] for entry in whole["encoders"]) > alone[key]
     short = ["--vram", f"{whole['vram_least_bytes'] // 1024 - 1024}K"]
     assert plan(*short).returncode == 0 and "MiB of GPU memory" in plan(*short, *lineup).stderr
+
+
+@pytest.mark.parametrize("gpu", GPUS[:1])
+def test_encoders_serve_beside_an_expert_cache(small_model, run, model, lineup, gpu, tmp_path):
+    chat = write_text_files(shutil.copytree(small_model("qwen35moe").folder, tmp_path / "experts"))
+    options = ["-c", 64, "--parallel", 1, *lineup]
+    sizes = json.loads(output_of(*command("plan", chat, "--json", *options, device=gpu)))
+    options += ["--vram", f"{(sizes['vram_least_bytes'] + sizes['vram_resident_bytes']) // 2048}K"]
+    assert json.loads(output_of(*command("plan", chat, "--json", *options, device=gpu)))["expert_cache_bytes"] > 0
+    reply = output_of(*command("generate", chat, "-p", "Hi", "-n", 4, "--temperature", 0, "--ids", device=gpu))
+    with Server(*command("serve", chat, "--port", 0, *options, device=gpu)) as server, ThreadPoolExecutor(2) as pool:
+        vectors = pool.submit(vectors_of, server, input=QUERY)
+        answer = server.post("/v1/completions", prompt="Hi", max_tokens=4, temperature=0)
+        assert np.array_equal(vectors.result(), np.array(run("embed", model, [QUERY], device=gpu), "f4"))
+        assert answer["choices"][0]["text"] == TOKENIZER.decode(list(map(int, reply.split())), False)
