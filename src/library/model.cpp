@@ -29,7 +29,7 @@ server::ServedModel text_side(const std::filesystem::path& path, const LoadOptio
 /// An engine, and what steps it.
 struct RunningEngine {
   RunningEngine(const model::Checkpoint& checkpoint, const EngineOptions& options)
-      : engine(checkpoint, with_tuning(with_working_kernels(options))) {}
+      : engine(checkpoint, ready_for_engine(checkpoint, options)) {}
 
   Engine engine;
   server::EngineGenerator generator{engine};

@@ -7,6 +7,7 @@
 #include "contract/first_start.h"
 #include "engine/devices.h"
 #include "engine/policy.h"
+#include "engine/survey.h"
 #include "format/gguf.h"
 #include "format/hub.h"
 #include "terrace/common.h"
@@ -49,10 +50,11 @@ Sampling chat_sampling(const SamplingDefaults& model) {
 
 EngineOptions with_working_kernels(EngineOptions options) {
   options.device = resolve_device(options.device);
-  if (is_gpu(options.device) && !options.device.starts_with("sim:")) {
+  for (const std::string& device : device_list(options.device)) {
+    if (!is_gpu(device) || device.starts_with("sim:")) continue;
     const auto verdicts = options.history_folder.empty() ? "" : options.history_folder / "selftest.json";
     // A key that comes again overrides itself, so the keys that work are simply appended.
-    const std::string working = contract::working_policy({options.device, verdicts, this_build(), options.warn},
+    const std::string working = contract::working_policy({device, verdicts, this_build(), options.warn},
                                                          parse_engine_policy(options.policy).gpu);
     if (!options.policy.empty() && !options.policy.ends_with(',')) options.policy += ',';
     options.policy += working;
@@ -61,15 +63,16 @@ EngineOptions with_working_kernels(EngineOptions options) {
 }
 
 tune::TableKey table_key(const EngineOptions& options) {
-  const gpu::Chip chip = gpu::chip_of(options.device);
+  const gpu::Chip chip = gpu::chip_of(device_list(options.device).front());
   return {chip.name, chip.libraries, this_build(), parse_engine_policy(options.policy).gpu};
 }
 
 EngineOptions with_tuning(EngineOptions options) {
-  if (!is_gpu(options.device) || options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) {
+  const std::string first = device_list(options.device).front();
+  if (!is_gpu(first) || options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) {
     return options;
   }
-  const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
+  const std::filesystem::path path = tune::table_path(options.history_folder, first);
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return options;
   const tune::TableKey key = table_key(options);
   try {
@@ -78,6 +81,11 @@ EngineOptions with_tuning(EngineOptions options) {
     options.warn(fmt::format("{}, so it is ignored; `terrace tune` makes a new one", error.what()));
   }
   return options;
+}
+
+EngineOptions ready_for_engine(const model::Checkpoint& checkpoint, EngineOptions options) {
+  options.device = choose_devices(checkpoint, options);
+  return with_tuning(with_working_kernels(std::move(options)));
 }
 
 }  // namespace terrace

@@ -7,6 +7,7 @@
 
 #include "engine/options.h"
 #include "engine/sampler.h"
+#include "model/checkpoint.h"
 #include "text/text_assets.h"
 #include "tune/table.h"
 
@@ -27,12 +28,15 @@ TextAssets load_text_assets(const std::filesystem::path& model);
 /// What the model recommends, or else settings that suit most chats.
 Sampling chat_sampling(const SamplingDefaults& model);
 
-/// `options` with the device resolved and, for a card, a policy whose kernels have passed on it.
+/// `options` with the device resolved and, for cards, a policy whose kernels have passed on each.
 EngineOptions with_working_kernels(EngineOptions options);
 
-/// These two need a resolved device.
+/// These two need a resolved device, and are for the first of several.
 tune::TableKey table_key(const EngineOptions& options);
 /// `options` with the table of `terrace tune`, if there is one for this device and build.
 EngineOptions with_tuning(EngineOptions options);
+
+/// `options` with the devices that suit the model, working kernels and tuning.
+EngineOptions ready_for_engine(const model::Checkpoint& checkpoint, EngineOptions options);
 
 }  // namespace terrace
