@@ -22,6 +22,7 @@ for argument; do
 done
 
 install_packages chromium dpkg-dev file libboost-context-dev libgmock-dev libgtest-dev python3-venv
+unpack_nginx "$TERRACE_BUILD/nginx"
 install_python &
 installing=$!
 trap wait EXIT

@@ -46,6 +46,14 @@ install_packages() {
   quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
 }
 
+# unpack_nginx FOLDER leaves the program in FOLDER/usr/sbin. Installing its package would start a server on port 80.
+unpack_nginx() {
+  [[ ! -e $1/usr/sbin/nginx ]] || return 0
+  mkdir -p "$1"
+  (cd "$1" && quietly apt-get download nginx && quietly dpkg-deb --extract nginx_*.deb .) ||
+    say "Without nginx, the tests of examples/replicas.conf are skipped."
+}
+
 # install_python keeps .venv in step with tests/requirements.txt. It needs the package python3-venv.
 install_python() {
   cmp -s "$root/tests/requirements.txt" "$venv/requirements.txt" && return 0

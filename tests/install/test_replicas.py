@@ -12,9 +12,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from serving import HANG, PATIENCE_SECONDS, ScriptedServer, wait_until, write_text_files
+from serving import BUILD, HANG, PATIENCE_SECONDS, ScriptedServer, wait_until, write_text_files
 
-NGINX = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
+NGINX = shutil.which("nginx", path=f"{BUILD}/nginx/usr/sbin:/usr/sbin:{os.environ['PATH']}")
 SHIPPED = (Path(__file__).parents[2] / "examples" / "replicas.conf").read_text()
 SESSION_HEADERS = [
     "X-Claude-Code-Session-Id",
