@@ -219,7 +219,7 @@ class Connection final : public Client, public std::enable_shared_from_this<Conn
   void admit() {
     copy_head();
     admission_ = site_.handler->admit(head_);
-    if (!admission_.serve) return admission_.answer(*hand_over(parser_->is_done()));
+    if (!admission_.serve) return admission_.answer(hand_over(parser_->is_done()));
     enter(Phase::body);
     const bool expects_leave = boost::beast::iequals(parser_->get()[http::field::expect], "100-continue");
     if (expects_leave && !parser_->is_done()) queue("HTTP/1.1 100 Continue\r\n\r\n");

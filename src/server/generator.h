@@ -1,8 +1,21 @@
 #pragma once
 
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "engine/engine.h"
 
 namespace terrace::server {
+
+/// Where a model is, and what it takes there.
+struct Footprint {
+  std::string device;
+  MemoryPlan plan;
+  int64_t vram_bytes = 0;
+  std::optional<ops::TierStatistics> tiers;
+  ops::KvTraffic kv;
+};
 
 /// What the server asks of an `Engine`, with the same meanings. Tests put a script in its place.
 class Generator {
@@ -15,6 +28,8 @@ class Generator {
   virtual const StepResult& step() = 0;
   virtual bool use_idle_time() = 0;
   virtual EngineStatistics statistics() const = 0;
+  virtual Footprint footprint() = 0;
+  virtual std::vector<ops::LayerCensus> expert_census() = 0;
 };
 
 class EngineGenerator final : public Generator {
@@ -27,6 +42,11 @@ class EngineGenerator final : public Generator {
   const StepResult& step() override { return engine_.step(); }
   bool use_idle_time() override { return engine_.use_idle_time(); }
   EngineStatistics statistics() const override { return engine_.statistics(); }
+  Footprint footprint() override {
+    ops::Observable& device = engine_.device();
+    return {device.description(), engine_.plan(), engine_.vram_bytes(), device.tier_statistics(), device.kv_traffic()};
+  }
+  std::vector<ops::LayerCensus> expert_census() override { return engine_.expert_census(); }
 
  private:
   Engine& engine_;

@@ -54,7 +54,7 @@ struct Admission {
   Headers headers;  ///< for the response, whatever it is
   /// Gets the body, and answers now or later. Without it, `answer` does, and the body is not read.
   std::function<void(std::string body, std::shared_ptr<Exchange> exchange)> serve;
-  std::function<void(Exchange& exchange)> answer;
+  std::function<void(const std::shared_ptr<Exchange>& exchange)> answer;
 };
 
 /// Both calls come on the I/O thread, and must be quick.

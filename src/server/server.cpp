@@ -7,6 +7,9 @@
 #include "server/dialects/dialects.h"
 #include "server/encoder_desk.h"
 #include "server/generation.h"
+#include "server/monitor.h"
+#include "server/probe.h"
+#include "server/web_page.h"
 
 namespace terrace::server {
 namespace {
@@ -14,6 +17,7 @@ namespace {
 constexpr int kWorkers = 2;
 constexpr std::string_view kHealth = "/health", kMetrics = "/metrics", kModels = "/v1/models";
 constexpr std::string_view kModelPrefix = "/v1/models/";
+constexpr std::string_view kMonitor = "/monitor", kExperts = "/monitor/experts", kWebPage = "/";
 
 Call::ErrorShape error_shape(const Head& head) {
   const bool is_anthropic = head.path.starts_with("/v1/messages") || !head.header("anthropic-version").empty();
@@ -23,7 +27,8 @@ Call::ErrorShape error_shape(const Head& head) {
 /// The server's own spelling of a path that it knows, or else "other".
 std::string_view route_name(std::string_view path) {
   if (const Route* route = find_route(path)) return route->path;
-  for (const std::string_view name : {kHealth, kMetrics, kModels}) {
+  if (find_web_file(path) != nullptr) return kWebPage;
+  for (const std::string_view name : {kHealth, kMetrics, kModels, kMonitor, kExperts}) {
     if (path == name) return name;
   }
   return path.starts_with(kModelPrefix) ? kModels : "other";
@@ -51,6 +56,8 @@ class NoGenerator final : public Generator {
   const StepResult& step() override { fail("there is no chat model"); }
   bool use_idle_time() override { return false; }
   EngineStatistics statistics() const override { return {}; }
+  Footprint footprint() override { return {}; }
+  std::vector<ops::LayerCensus> expert_census() override { return {}; }
 };
 
 Catalogue catalogue_of(const Models& models) {
@@ -69,7 +76,11 @@ class Dispatcher final : public HttpHandler {
       : chat_(models.chat),
         catalogue_(catalogue_of(models)),
         options_(options),
-        runner_(chat_ != nullptr ? *models.generator : no_generator_) {
+        generator_(chat_ != nullptr ? *models.generator : no_generator_),
+        runner_(generator_),
+        monitor_(runner_, workers_,
+                 [this] { return read_figures(generator_, ledger_.in_hand, options_.places, began_); }),
+        experts_(runner_, workers_, [this] { return read_experts(generator_); }) {
     ledger_.log = options.log;
     for (const ServedEncoder& model : models.encoders) runner_.add(desks_.emplace_back(model, runner_, workers_));
   }
@@ -93,15 +104,15 @@ class Dispatcher final : public HttpHandler {
     Admission admission{{{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}}, {}, {}};
     try {
       for (auto& header : options_.access.check_site(head)) admission.headers.push_back(std::move(header));
-      // A browser's preflight and a health probe carry no key.
-      if (head.method != "OPTIONS" && name != kHealth) options_.access.check_key(head);
+      // A browser's preflight and a health probe carry no key, and the web page has yet to ask for one.
+      if (head.method != "OPTIONS" && name != kHealth && name != kWebPage) options_.access.check_key(head);
       if (name == "other") throw ApiError(404, fmt::format("there is no route {:.200}", head.path));
       if (runner_.stopping()) throw ApiError(503, "the server is stopping");
       route(head, call, admission);
     } catch (const ApiError& error) {
       if (error.status == 429) admission.headers.emplace_back("Retry-After", "1");
       if (error.status == 401) admission.headers.emplace_back("WWW-Authenticate", "Bearer");
-      admission.answer = [call, error](Exchange& exchange) { call->refuse(exchange, error); };
+      admission.answer = [call, error](const auto& exchange) { call->refuse(*exchange, error); };
     }
     return admission;
   }
@@ -114,7 +125,7 @@ class Dispatcher final : public HttpHandler {
   void route(const Head& head, const std::shared_ptr<Call>& call, Admission& admission) {
     const Route* route = find_route(head.path);
     if (head.method == "OPTIONS") {
-      admission.answer = [call](Exchange& exchange) { call->respond(exchange, ""); };
+      admission.answer = [call](const auto& exchange) { call->respond(*exchange, ""); };
     } else if (route != nullptr && head.method == "POST") {
       if (const auto coding = head.header("content-encoding"); !coding.empty() && coding != "identity") {
         throw ApiError(415, fmt::format("the body is encoded as {:.20}, but must be plain JSON", coding));
@@ -126,11 +137,7 @@ class Dispatcher final : public HttpHandler {
         });
       };
     } else if (route == nullptr && (head.method == "GET" || head.method == "HEAD")) {
-      const std::string_view type = head.path == kMetrics ? "text/plain; version=0.0.4" : kJsonType;
-      admission.answer = [call, type, body = page(head.path)](Exchange& exchange) {
-        call->end(200, "");
-        exchange.respond(200, type, body);
-      };
+      route_get(head.path, call, admission);
     } else {
       const char* method = route != nullptr ? "POST" : "GET";
       admission.headers.emplace_back("Allow", method);
@@ -138,7 +145,25 @@ class Dispatcher final : public HttpHandler {
     }
   }
 
-  std::string page(std::string_view path) const {
+  void route_get(std::string_view path, const std::shared_ptr<Call>& call, Admission& admission) {
+    const auto answer_with = [&](std::string_view type, auto body) {
+      admission.answer = [call, type, body = std::move(body)](const auto& exchange) {
+        call->end(200, "");
+        exchange->respond(200, type, std::string(body));
+      };
+    };
+    if (const WebFile* file = find_web_file(path)) {
+      for (auto& header : web_page_headers()) admission.headers.push_back(std::move(header));
+      answer_with(file->type, file->content);
+    } else if (path == kMonitor || path == kExperts) {
+      Probe& probe = path == kMonitor ? monitor_ : experts_;
+      admission.answer = [&probe, call](const auto& exchange) { probe.answer(call, exchange); };
+    } else {
+      answer_with(path == kMetrics ? "text/plain; version=0.0.4" : kJsonType, report(path));
+    }
+  }
+
+  std::string report(std::string_view path) const {
     Metrics::Encoders encoders;
     bool failed = runner_.statistics().device_failed;
     for (const EncoderDesk& desk : desks_) {
@@ -178,7 +203,10 @@ class Dispatcher final : public HttpHandler {
   const ServerOptions& options_;
   Ledger ledger_;
   NoGenerator no_generator_;
+  Generator& generator_;
   Runner runner_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  Probe monitor_, experts_;
   std::deque<EncoderDesk> desks_;
   WorkQueue streamer_{1}, workers_{kWorkers};
 };

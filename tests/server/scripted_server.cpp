@@ -1,5 +1,5 @@
 // The server with a test in place of the engine: scripted_server FOLDER [OPTION VALUE]...
-// It prints each request and each cancellation as a line of JSON, and reads each reply as a line of token ids.
+// It prints each request, cancellation and census as a line of JSON, and reads each reply as a line of token ids.
 
 #include <fmt/ranges.h>
 
@@ -20,8 +20,14 @@ using namespace std::chrono_literals;
 // What a reply may hold beside tokens.
 constexpr int kHang = -1, kFail = -2, kThrow = -3, kPause = -4, kLoseDevice = -5;
 
+constexpr int kExperts = 512;
+constexpr int64_t kGiB = 1 << 30;
+
 class Script final : public server::Generator {
  public:
+  /// With layers of experts, it claims to run on a GPU.
+  explicit Script(int layers) : layers_(layers) {}
+
   RequestId submit(Request request) override {
     const Sampling& how = request.sampling;
     std::cout << fmt::format(R"({{"prompt":{},"max_tokens":{},"checkpoints":{},"stop_tokens":{},"constrained":{},)"
@@ -53,6 +59,7 @@ class Script final : public server::Generator {
       if (token != kPause) result_.events.push_back(advance(id, reply, token));
     }
     for (const Event& event : result_.events) {
+      if (event.token) ++reply_tokens_;
       if (event.finish) replies_.erase(event.request);
     }
     if (result_.events.empty()) std::this_thread::sleep_for(1ms);
@@ -62,7 +69,35 @@ class Script final : public server::Generator {
   bool idle() const override { return replies_.empty(); }
   bool use_idle_time() override { return false; }
   EngineStatistics statistics() const override {
-    return {.running = static_cast<int>(replies_.size()), .device_failed = device_failed_};
+    return {
+        .running = static_cast<int>(replies_.size()), .device_failed = device_failed_, .reply_tokens = reply_tokens_};
+  }
+
+  server::Footprint footprint() override {
+    server::Footprint result{.device = "script", .plan = {}, .vram_bytes = 0, .tiers = {}, .kv = {}};
+    result.plan.ram.limit_bytes = 64 * kGiB;
+    if (layers_ == 0) return result;
+    result.plan.vram.limit_bytes = 12 * kGiB;
+    result.plan.vram.expert_bytes = 6 * kGiB;
+    result.vram_bytes = 11 * kGiB;
+    result.tiers.emplace().hits = 3 * reply_tokens_;
+    result.tiers->on_host = reply_tokens_;
+    result.plan.vram.host_bytes = kGiB;
+    result.kv = {.wanted = 10 * reply_tokens_, .found = 9 * reply_tokens_, .fetched = reply_tokens_};
+    return result;
+  }
+
+  /// Places take turns. Each token uses the expert whose number is its layer's.
+  std::vector<ops::LayerCensus> expert_census() override {
+    std::cout << R"({"census":true})" << std::endl;
+    std::vector<ops::LayerCensus> layers(layers_);
+    for (int layer = 0; layer < layers_; ++layer) {
+      for (int expert = 0; expert < kExperts; ++expert) {
+        layers[layer].places.push_back(static_cast<ops::ExpertPlace>(expert % 3));
+        layers[layer].uses.push_back(expert == layer ? reply_tokens_ : 0);
+      }
+    }
+    return layers;
   }
 
  private:
@@ -91,7 +126,9 @@ class Script final : public server::Generator {
     return event;
   }
 
+  int layers_;
   std::map<RequestId, Reply> replies_;
+  int64_t reply_tokens_ = 0;
   RequestId last_id_ = 0;
   bool device_failed_ = false;
   StepResult result_;
@@ -103,7 +140,7 @@ int main(int count, char** words) {
   server::HttpOptions http_options{.port = 0};
   server::ServerOptions options{
       .access = {}, .places = 16, .log = [](std::string_view line) { fmt::print(stderr, "{}\n", line); }};
-  int context = 4096;
+  int context = 4096, layers = 0;
   for (int i = 2; i + 1 < count; i += 2) {
     const std::string name = words[i], value = words[i + 1];
     if (name == "key") options.access.keys.push_back(value);
@@ -111,6 +148,8 @@ int main(int count, char** words) {
     if (name == "origin") options.access.origins.push_back(value);
     if (name == "places") options.places = std::stoi(value);
     if (name == "context") context = std::stoi(value);
+    if (name == "layers") layers = std::stoi(value);
+    if (name == "port") http_options.port = std::stoi(value);
     if (name == "connections") http_options.max_connections = std::stoi(value);
     if (name == "body_bytes") http_options.max_body_bytes = std::stoi(value);
     if (name == "timeout_ms") http_options.timeout = 1ms * std::stoi(value);
@@ -119,6 +158,6 @@ int main(int count, char** words) {
   const TextAssets text = read_text_assets(std::filesystem::path(words[1]));
   const server::ServedModel model(text, {.name = "org/scripted"});
   server::HttpServer http(http_options);
-  Script script;
+  Script script(layers);
   server::serve(http, {model, text.tokenizer.size(), context}, script, options);
 }

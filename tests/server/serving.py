@@ -156,7 +156,7 @@ class ScriptedServer(Server):
         super().__init__(program, folder, *(word for option in options.items() for word in option))
         self.scripts = collections.deque()
         self.requests = []
-        self.cancellations = 0
+        self.cancellations = self.censuses = 0
         self.in_background(self.play_model)
 
     def will_say(self, *script):
@@ -167,8 +167,9 @@ class ScriptedServer(Server):
     def play_model(self):
         for line in self.process.stdout:
             request = json.loads(line)
-            if "cancelled" in request:
-                self.cancellations += 1
+            if "prompt" not in request:
+                self.cancellations += "cancelled" in request
+                self.censuses += "census" in request
                 continue
             self.requests.append(request)
             print(*(self.scripts.popleft() if self.scripts else [END]), file=self.process.stdin, flush=True)
