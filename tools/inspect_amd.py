@@ -15,7 +15,7 @@ from pathlib import Path
 
 DECODE = r"DecodeProduct|DecodeGated|HyperDown|HyperUp|ExpertsUp|ExpertsDown"
 PROMPT = r"InParts"
-TILED = r"(Attend|Flash<128>|ScoreTiles|DeltaPrepare|DeltaScan)"
+TILED = r"(Attend|Flash<128>|ScoreTiles|DeltaPrepare|DeltaScan)( ?>)?"
 
 # VGPRs, for waves of 64 and of 32. The first pattern that matches a kernel's name counts.
 REGISTER_BUDGETS = {

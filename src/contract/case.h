@@ -74,6 +74,8 @@ struct Case {
   bool cpu_only = false;       ///< has a shape that GPU kernels need not serve
   bool large = false;          ///< would take the simulator minutes
   std::vector<int> prompt_cuts = {1, 2, 14, 33, 3, 67};
+  ops::KvType kv = ops::KvType::f16;
+  int resident_tokens = 0;  ///< if not 0 it is for GPUs, and must give the same bytes as with 0
 
   /// The shortest form that checks its results, and the shortest that takes it through every gate.
   Form results_from = Form::full, gates_from = Form::full;

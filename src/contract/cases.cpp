@@ -445,6 +445,36 @@ void add_large_shapes(std::vector<Case>& all) {
   all.push_back(many_jobs());
 }
 
+Case cached_as(ops::KvType kv, int resident_tokens, Case test_case) {
+  test_case.kv = kv;
+  test_case.resident_tokens = resident_tokens;
+  return test_case;
+}
+
+/// Caches of codes, and pages in RAM. A row needs all of 8 resident tokens, and a window overflows them.
+void add_other_caches(std::vector<Case>& all) {
+  using enum ops::KvType;
+  const AttentionShape sparse{.type = BF16, .heads = 4, .kv_heads = 2, .size = 64, .rotated = 32, .blocks = 2};
+  const AttentionShape wide{
+      .type = BF16, .heads = 2, .kv_heads = 1, .size = 256, .rotated = 64, .gated = true, .blocks = 3};
+  const AttentionShape draft{
+      .type = BF16, .heads = 1, .kv_heads = 1, .size = 32, .rotated = 32, .blocks = 2, .lead = 1};
+  for (const Case& test_case : {
+           cached_as(int8, 0, attention("int8_160_decoded", {F32, 2, 2, 160, 32, false, false}, 7)),
+           cached_as(int8, 0, attention("int8_128", {BF16, 1, 1, 128, 128}, 70)),
+           cached_as(int8, 0, attention("int8_256_sparse", wide, 20)),
+           cached_as(f16, 8, attention("in_ram", sparse, 27)),
+           cached_as(int8, 24, attention("int8_in_ram_lead", draft, 27)),
+       }) {
+    all.push_back(test_case);
+  }
+  // These go more than once round the ring of Hopper's flash attention.
+  for (const int size : {128, 256}) {
+    const Case two_pages = attention(fmt::format("int8_long_{}", size), {BF16, 4, 2, size, 64}, 300);
+    all.emplace_back(cached_as(int8, 0, two_pages)).large = true;
+  }
+}
+
 void add_odd_shapes(std::vector<Case>& all) {
   for (Case odd : {
            norm(37),
@@ -453,6 +483,7 @@ void add_odd_shapes(std::vector<Case>& all) {
            attention("24_wide_group", {F32, 100, 1, 24, 8}, 5),
            attention("80_sparse_chunks",
                      {.type = F32, .heads = 2, .kv_heads = 2, .size = 80, .rotated = 16, .blocks = 33}, 150),
+           cached_as(ops::KvType::int8, 0, attention("int8_80", {F32, 2, 2, 80, 16}, 131)),
            mixture("odd_and_crowded", {F16, F32, BF16, 45, 19, 2, 2}, 110),
        }) {
     odd.cpu_only = true;
@@ -502,6 +533,7 @@ void select(std::vector<Case>& all, const Selection& selection) {
 std::vector<Case> make_cases() {
   std::vector<Case> all = operation_cases();
   add_large_shapes(all);
+  add_other_caches(all);
   add_odd_shapes(all);
   add_product_cases(all);
   select(all, {Form::brief, true, {"layer_Q8_0", "attention_64_sparse_ties", "mixture_ties", "product_BF16"}});
@@ -509,16 +541,18 @@ std::vector<Case> make_cases() {
                false,
                {"norm_96", "ngram_Q8_0", "delta_net_quantised", "attention_256_sparse", "mixture_mixed", "expert_Q2_0",
                 "draft_Q8_0_160", "shortlist_Q8_0", "product_Q4_K", "product_Q6_K", "product_IQ2_XS", "hyper_BF16_2560",
-                "mixture_bf16_router"}});
+                "mixture_bf16_router", "attention_int8_256_sparse", "attention_int8_long_*", "attention_in_ram"}});
   select(all, {Form::quick,
                true,
                {"norm_96", "hyper_BF16_96", "ngram_Q8_0", "delta_net_quantised", "attention_64_plain",
-                "attention_64_sparse_start", "draft_BF16_160", "product_Q8_0"}});
+                "attention_64_sparse_start", "attention_in_ram", "attention_int8_160_decoded", "draft_BF16_160",
+                "product_Q8_0"}});
   select(all, {Form::quick,
                false,
                {"embed_*", "product_*", "sums_*", "head_*", "hyper_Q8_0_160", "hyper_Q4_0_64", "ngram_BF16",
-                "delta_net_grouped", "attention_64_two_pages", "attention_128", "attention_256_gated", "mixture_Q2_0",
-                "mixture_BF16", "feed_forward_BF16", "feed_forward_Q4_K", "expert_IQ3_S", "row_counts_Q8_0"}});
+                "delta_net_grouped", "attention_64_two_pages", "attention_128", "attention_256_gated",
+                "attention_int8_*", "mixture_Q2_0", "mixture_BF16", "feed_forward_BF16", "feed_forward_Q4_K",
+                "expert_IQ3_S", "row_counts_Q8_0"}});
   return all;
 }
 

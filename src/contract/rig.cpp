@@ -21,9 +21,17 @@ ops::Vector random_row(int seed, int width, int position, bool rounded) {
   return values;
 }
 
+ops::Capacity capacity_for(const Case& test_case) {
+  ops::Capacity capacity = Rig::kCapacity;
+  capacity.kv = test_case.kv;
+  capacity.resident_tokens = test_case.resident_tokens;
+  return capacity;
+}
+
 }  // namespace
 
-Rig::Rig(const Target& target, const Case& test_case) : case_(test_case), device_(target.open(kCapacity)) {
+Rig::Rig(const Target& target, const Case& test_case)
+    : case_(test_case), device_(target.open(capacity_for(test_case))) {
   device_->audit(audit_);
   operation_ = case_.make(*device_, weights_);
   if (target.plant) target.plant(operation_, audit_);

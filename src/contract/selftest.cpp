@@ -82,8 +82,9 @@ std::string describe(const Report& report) {
   return text;
 }
 
-std::string first_fault(const Target& target) {
+std::string first_fault(const Target& target, ops::KvType kv) {
   for (const Case& test_case : cases()) {
+    if (test_case.kv != ops::KvType::f16 && test_case.kv != kv) continue;
     for (const Verdict& verdict : try_case(target, test_case, Form::brief).verdicts) {
       if (!verdict.fault.empty()) return fault_line(test_case, verdict);
     }

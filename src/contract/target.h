@@ -21,7 +21,8 @@ struct Target {
   std::string description() const;
   bool is_gpu() const { return prompt == Arithmetic::halves; }
   bool takes(const Case& test_case, Form form) const {
-    return form >= test_case.results_from && !(test_case.cpu_only && is_gpu()) && !(test_case.large && simulated);
+    const bool suits = is_gpu() ? !test_case.cpu_only : test_case.resident_tokens == 0;
+    return suits && form >= test_case.results_from && !(test_case.large && simulated);
   }
   Arithmetic arithmetic(ops::Path path) const { return path == ops::Path::prompt ? prompt : decode; }
 };

@@ -79,6 +79,7 @@ class Trial {
                    on(path));
       require_best_follows_logits(alone(path), on(path));
     }
+    if (case_.resident_tokens > 0) check_against_resident();
     rig_.check_guards();
     return bound_used;
   }
@@ -100,6 +101,15 @@ class Trial {
   }
 
  private:
+  void check_against_resident() {
+    Case twin = case_;
+    twin.resident_tokens = 0;
+    Rig resident(target_, twin);
+    for (const Path path : kPaths) {
+      require_same_bits(alone(path), resident.run(path, {{}})[0], on(path, "with its pages in RAM"));
+    }
+  }
+
   /// Three slots go on from one checkpoint, in pages that held NaN, and then guess with different luck.
   void check_checkpoints_and_guesses(Form form) {
     const std::vector<Sequence> three = {{0, 0, {3, 0}}, {0, 1, {5, 2}}, {0, 2, {1, 4}}};

@@ -42,7 +42,8 @@ int64_t step_ram(const model::Checkpoint& checkpoint, const ops::Capacity& capac
 /// What a device that works in RAM adds. Its operations keep a rounded copy of each input, hence the doubling.
 int64_t device_ram(const model::Config& config, const model::Footprint& sizes, const ops::Capacity& capacity) {
   const int64_t residual_bytes = kFloatBytes * (config.streams + 2) * config.width;
-  return sizes.per_token * ops::kPageTokens * capacity.pages + sizes.per_sequence * capacity.sequences +
+  const int64_t per_token = sizes.per_token - (capacity.kv == ops::KvType::int8 ? sizes.saved_by_int8 : 0);
+  return per_token * ops::kPageTokens * capacity.pages + sizes.per_sequence * capacity.sequences +
          (2 * sizes.per_row + residual_bytes) * capacity.rows;
 }
 

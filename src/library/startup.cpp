@@ -55,7 +55,7 @@ EngineOptions with_working_kernels(EngineOptions options) {
     const auto verdicts = options.history_folder.empty() ? "" : options.history_folder / "selftest.json";
     // A key that comes again overrides itself, so the keys that work are simply appended.
     const std::string working = contract::working_policy({device, verdicts, this_build(), options.warn},
-                                                         parse_engine_policy(options.policy).gpu);
+                                                         parse_engine_policy(options.policy).gpu, options.kv);
     if (!options.policy.empty() && !options.policy.ends_with(',')) options.policy += ',';
     options.policy += working;
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/step.h"
+#include "ops/kv_codes.h"
 
 namespace terrace::model {
 namespace {
@@ -107,23 +107,29 @@ struct Counter {
         seen -= (blocks - indexer->blocks) * indexer->block_tokens;
       }
     }
-    sizes.per_token += kCachedBytes * (w.key.rows + w.value.rows);
-    seen_cache += kCachedBytes * seen * (w.key.rows + w.value.rows);
+    const int64_t plain = kCachedBytes * (w.key.rows + w.value.rows);
+    const int64_t saved =
+        plain - int64_t{2} * w.kv_heads * kv_codes::line_bytes(round_up(w.head_size, kv_codes::kGroup));
+    sizes.per_token += plain;
+    sizes.saved_by_int8 += saved;
+    seen_cache += seen * plain;
+    seen_saved_by_int8 += seen * saved;
   }
 
   int64_t context;
   Footprint sizes;
   int64_t used_experts = 0, seen_state = 0, seen_cache = 0;  ///< by one token at the end of the context
+  int64_t seen_saved_by_int8 = 0;
 };
 
 }  // namespace
 
-Traffic decode_traffic(const Weights& weights, int context) {
+Traffic decode_traffic(const Weights& weights, int context, ops::KvType kv) {
   const Counter counter(weights, context);
   int64_t table_rows = weights.embeddings.row_bytes();
   if (const auto& table = weights.ngram_table) table_rows += table->hash.heads() * table->row_bytes();
   return {.weights = counter.sizes.dense + counter.used_experts + table_rows,
-          .state = counter.seen_state + counter.seen_cache,
+          .state = counter.seen_state + counter.seen_cache - (kv == ops::KvType::int8 ? counter.seen_saved_by_int8 : 0),
           .experts = counter.used_experts};
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/ngram_table.h"
+#include "ops/step.h"
 #include "ops/weights.h"
 
 namespace terrace::model {
@@ -47,14 +48,14 @@ struct Weights {
   std::optional<DraftWeights> draft;
 };
 
-/// The bytes that the trunk must read to decode one token, with keys and values cached as f16.
+/// The bytes that the trunk must read to decode one token.
 struct Traffic {
   int64_t weights = 0;  ///< of the routed experts, only those in use
   int64_t state = 0;    ///< recurrent state, and the cached keys and values that the token sees
   int64_t experts = 0;  ///< the part of `weights` that is routed
 };
 
-Traffic decode_traffic(const Weights& weights, int context);
+Traffic decode_traffic(const Weights& weights, int context, ops::KvType kv = ops::KvType::f16);
 
 /// The bytes that a model takes, its draft head included, with its weights as stored and keys and values cached as f16.
 struct Footprint {
@@ -62,6 +63,7 @@ struct Footprint {
   int64_t experts = 0;         ///< the routed ones
   int64_t largest_layer = 0;   ///< or the head, if that is larger
   int64_t per_token = 0;       ///< cached keys and values
+  int64_t saved_by_int8 = 0;   ///< of that
   int64_t per_sequence = 0;    ///< recurrent state, with the room that guesses need
   int64_t per_checkpoint = 0;  ///< the part of that which `ops::Device::save_state` writes
   int64_t per_row = 0;         ///< the fp32 inputs and results of the products of the operation that has the most

@@ -97,9 +97,9 @@ class FirstStartTest : public ScratchTest {
   }
 
   /// Whether the check runs, beyond the one opening that names the chip.
-  bool checks(const std::string& policy = {}) {
+  bool checks(const std::string& policy = {}, ops::KvType kv = ops::KvType::f16) {
     opened = 0;
-    working_policy(start, policy);
+    working_policy(start, policy, kv);
     return opened > 1;
   }
 
@@ -119,6 +119,14 @@ TEST_F(FirstStartTest, RunsOnceForEachBuildAndPolicy) {
   start.build = "two";
   EXPECT_TRUE(checks());
   EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(FirstStartTest, ChecksAnInt8CacheOnlyForThoseWhoAskForIt) {
+  ASSERT_TRUE(checks());
+  const int for_f16 = opened;
+  EXPECT_TRUE(checks("", ops::KvType::int8));
+  EXPECT_GT(opened, for_f16);
+  EXPECT_FALSE(checks("", ops::KvType::int8));
 }
 
 TEST_F(FirstStartTest, RunsAgainAfterAnotherVersionOrDamage) {

@@ -123,6 +123,7 @@ TEST_F(ModelTest, TrafficCountsOnlyWhatATokenReads) {
   EXPECT_EQ(near.weights, file_bytes - idle_experts - idle_ngram_rows + embedding_row);
   EXPECT_EQ(near.state, recurrent + 7 * 16);
   EXPECT_EQ(far.state, recurrent + (8 + 1) * 16 + 250 * 8);
+  EXPECT_EQ(decode_traffic(checkpoint_.weights(), 7, ops::KvType::int8).state, recurrent + 7 * 2 * (32 + 16));
 }
 
 }  // namespace

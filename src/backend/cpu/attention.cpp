@@ -1,4 +1,5 @@
-// Attention over an f16 cache. A token's keys are taken in chunks whose bounds depend on its position alone.
+// Attention over a cache of f16 or of codes. A token's keys are taken in chunks whose bounds depend on its position
+// alone.
 
 #include <limits>
 #include <optional>
@@ -6,6 +7,7 @@
 #include "backend/cpu/indexer.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/rotation.h"
+#include "ops/kv_codes.h"
 
 namespace terrace::cpu {
 namespace {
@@ -97,7 +99,7 @@ class Attention final : public ops::Block, Operation {
   int64_t cache_offset(const ops::Run& run, int kv_head, int position) const {
     const int place = position + weights_.lead;
     const int64_t page = run.pages[place / ops::kPageTokens];
-    return ((page * weights_.kv_heads + kv_head) * ops::kPageTokens + place % ops::kPageTokens) * padded_;
+    return ((page * weights_.kv_heads + kv_head) * ops::kPageTokens + place % ops::kPageTokens) * pitch_;
   }
 
   /// The pages that runs name.
@@ -114,8 +116,8 @@ class Attention final : public ops::Block, Operation {
         return page < first_own ? arrays.first + page * page_size_ : arrays.second + (page - first_own) * page_size_;
       };
       for (int64_t head = 0; head < weights_.kv_heads; ++head) {
-        const int64_t at = (head * ops::kPageTokens + copy.first) * padded_;
-        std::copy_n(start(copy.from) + at, copy.count * padded_, start(copy.to) + at);
+        const int64_t at = (head * ops::kPageTokens + copy.first) * pitch_;
+        std::copy_n(start(copy.from) + at, copy.count * pitch_, start(copy.to) + at);
       }
     }
   }
@@ -137,12 +139,13 @@ class Attention final : public ops::Block, Operation {
       turn(raw_queries_[row] + h * query_stride_, weights_.query_norm, query);
       kernels_.scale(1 / std::sqrt(static_cast<float>(size_)), query, nullptr, query, size_);
     }
+    const auto cache = coded_ ? kernels_.to_codes : kernels_.to_f16;
     for (int h = 0; h < weights_.kv_heads; ++h) {
       const int64_t at = cache_offset(*run, h, position);
       turn(raw_keys_[row] + h * size_, weights_.key_norm, uncached_[row]);
-      kernels_.to_f16(uncached_[row], keys_ + at, padded_);
+      cache(uncached_[row], keys_ + at, padded_);
       pad(raw_values_[row] + h * size_, uncached_[row]);
-      kernels_.to_f16(uncached_[row], values_ + at, padded_);
+      cache(uncached_[row], values_ + at, padded_);
     }
   }
 
@@ -166,20 +169,25 @@ class Attention final : public ops::Block, Operation {
                            values_ + offset,
                            std::min(start + kMaxKeys, keys) - first,
                            keys_seen(position) - first};
-      if (is_sparse(position)) gather_selected(batch.first_row, kv_head, first, thread, chunk);
+      if (is_sparse(position) || coded_) gather(batch.first_row, kv_head, first, thread, chunk);
       kernels_.attend(chunk, partial);
     }
   }
 
-  /// Points `chunk` at copies of a row's selected keys and values, from number `first` on.
-  void gather_selected(int row, int kv_head, int first, int thread, AttentionChunk& chunk) const {
-    const int block = weights_.indexer->block_tokens;
+  /// Points `chunk` at f16 copies of the keys and values that a row sees, from number `first` on.
+  void gather(int row, int kv_head, int first, int thread, AttentionChunk& chunk) const {
+    const int block = is_sparse(places_[row].position) ? weights_.indexer->block_tokens : 0;
+    const auto read = [&](const uint16_t* line, uint16_t* halves) {
+      if (coded_) return kernels_.from_codes(line, halves, padded_);
+      std::copy_n(line, padded_, halves);
+    };
     uint16_t *keys = gathered_[2 * thread], *values = gathered_[2 * thread + 1];
     for (int k = 0; k < chunk.key_count; ++k) {
-      const int position = indexer_->selection(row)[(first + k) / block] * block + (first + k) % block;
+      const int index = first + k;
+      const int position = block > 0 ? indexer_->selection(row)[index / block] * block + index % block : index;
       const int64_t offset = cache_offset(*places_[row].run, kv_head, position);
-      std::copy_n(keys_ + offset, padded_, keys + k * padded_);
-      std::copy_n(values_ + offset, padded_, values + k * padded_);
+      read(keys_ + offset, keys + k * padded_);
+      read(values_ + offset, values + k * padded_);
     }
     chunk.keys = keys;
     chunk.values = values;
@@ -212,7 +220,9 @@ class Attention final : public ops::Block, Operation {
   Matrix value_ = context_.load(weights_.value), out_ = context_.load(weights_.out);
   std::optional<Indexer> indexer_;
 
-  int64_t page_size_ = int64_t{weights_.kv_heads} * ops::kPageTokens * padded_;
+  bool coded_ = context_.capacity.kv == ops::KvType::int8 && !context_.capacity.encodes();
+  int pitch_ = coded_ ? kv_codes::line_bytes(padded_) / 2 : padded_;
+  int64_t page_size_ = int64_t{weights_.kv_heads} * ops::kPageTokens * pitch_;
   uint16_t* own_keys_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
   uint16_t* own_values_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);
   uint16_t* keys_ = working_pages(own_keys_, context_.kept.scratch_keys);

@@ -142,6 +142,9 @@ struct Kernels {
   void (*silu_gate)(const float* gate, float* x, int size);
   /// `size` is a multiple of `kPaddedValues`.
   void (*to_f16)(const float* x, uint16_t* halves, int size);
+  /// These two write and read a line of ops/kv_codes.h. `size` is a multiple of `kPaddedValues`.
+  void (*to_codes)(const float* x, uint16_t* line, int size);
+  void (*from_codes)(const uint16_t* line, uint16_t* halves, int size);
 };
 
 namespace portable {

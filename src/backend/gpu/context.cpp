@@ -21,6 +21,7 @@ int Context::rounded_rows(int rows) const {
 
 void Context::expect_pages(std::span<const std::span<std::byte>> firsts) {
   for (const std::span<std::byte> first : firsts) {
+    if (storage_.is_on_host(first.data())) continue;
     scalable_.push_back({std::span(first.data(), capacity_.pages * first.size()),
                          [this, bytes = std::ssize(first)] { return reached_pages_ * bytes; }});
   }
@@ -54,11 +55,13 @@ void Context::need_rows(ops::Path path, int rows) {
   idle_changed_();
 }
 
-void Context::need_page(int page) {
+void Context::need_page(int page) { take_back(reached_pages_, page); }
+
+void Context::take_back(int& pages, int page) {
   // Each change costs the borrower a millisecond or two.
   constexpr int kPagesAtOnce = 4;
-  if (page < reached_pages_ || page >= capacity_.pages || !idle_changed_) return;
-  reached_pages_ = std::min(capacity_.pages, round_up(page + 1, kPagesAtOnce));
+  if (page < pages || page >= capacity_.pages || !idle_changed_) return;
+  pages = std::min(capacity_.pages, round_up(page + 1, kPagesAtOnce));
   idle_changed_();
 }
 
@@ -66,6 +69,7 @@ void Context::begin(const ops::Step& step) {
   need_rows(step.path, step.rows());
   // A draft step may read the rows that a prompt left.
   if (step.path == ops::Path::decode && !step.draft && idle_changed_ && std::exchange(prompt_rows_, 0) > 0) {
+    prompt_pages_ = 0;
     idle_changed_();
   }
   int highest = -1;
@@ -75,7 +79,8 @@ void Context::begin(const ops::Step& step) {
     for (const int page : run.pages.first(reached)) highest = std::max(highest, page);
   }
   need_page(highest);
-  step_ = steps_->send(step);
+  if (step.path == ops::Path::prompt && storage_.host_bytes() > 0) take_back(prompt_pages_, highest);
+  step_ = steps_->send(step, reached_pages());
 }
 
 int64_t Context::span_bytes(int width) const {

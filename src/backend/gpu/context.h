@@ -87,6 +87,10 @@ class Context {
   void expect_ngrams(int width) { ngram_width_ = width; }
   /// Each of these is the first page of an array.
   void expect_pages(std::span<const std::span<std::byte>> firsts);
+  /// Only the first `needed()` bytes of `memory` are in use. That may follow the two numbers of pages below.
+  void expect_idle(std::span<std::byte> memory, std::function<int64_t()> needed) {
+    scalable_.push_back({memory, std::move(needed)});
+  }
 
   void finish_loading();
 
@@ -99,6 +103,9 @@ class Context {
   void need_rows(ops::Path path, int rows);
   /// Takes back a page and all below it, for good.
   void need_page(int page);
+  /// No page beyond these has been used, or none by a prompt since the trunk's last decode step.
+  int reached_pages() const { return idle_changed_ ? reached_pages_ : capacity_.pages; }
+  int prompt_pages() const { return idle_changed_ ? prompt_pages_ : capacity_.pages; }
 
   std::byte* inbox() const { return steps_->inbox(); }
   void begin(const ops::Step& step);
@@ -139,6 +146,8 @@ class Context {
   /// The next of the few numbers of rows that the workspace is measured for.
   int rounded_rows(int rows) const;
   int rows_in_use() const { return std::max(prompt_rows_, most_rows(ops::Path::decode)); }
+  /// Raises `pages` beyond `page`, and tells the borrower.
+  void take_back(int& pages, int page);
   uint64_t* note(const Stage& stage);
   int64_t span_bytes(int width) const;
 
@@ -146,7 +155,7 @@ class Context {
   Storage storage_;
   ops::Capacity capacity_;
   Tuning* tuning_ = nullptr;
-  int prompt_rows_, reached_pages_ = 0;
+  int prompt_rows_, reached_pages_ = 0, prompt_pages_ = 0;
   std::map<int, int64_t> workspace_bytes_;  ///< by `prompt_rows_`
   std::byte* workspace_ = nullptr;
   std::vector<Scalable> scalable_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/gpu/ferry.h"
+#include "backend/gpu/host_cache.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/tiers/tiers.h"
 #include "base/error.h"
@@ -59,7 +60,7 @@ class GpuDevice final : public ops::Device {
     return make_delta_net(context_, kept_, w);
   }
   std::unique_ptr<ops::Block> make(const ops::AttentionWeights& w) override {
-    return make_attention(context_, kept_, w);
+    return make_attention(context_, kept_, host_cache_, w);
   }
   std::unique_ptr<ops::Block> make(const ops::FeedForwardWeights& w) override { return make_feed_forward(context_, w); }
   std::unique_ptr<ops::Block> make(const ops::MixtureWeights& w) override {
@@ -74,6 +75,7 @@ class GpuDevice final : public ops::Device {
     if (tiers_ && tiers_->empty()) tiers_.reset();
     if (tiers_) tiers_->fill_cache();
     context_.expect_pages(kept_.pages.firsts());
+    host_cache_.finish_loading();
     context_.finish_loading();
     if (tiers_) tiers_->connect();
     if (context_.runtime().chip().only_counts) return;
@@ -149,9 +151,12 @@ class GpuDevice final : public ops::Device {
   int64_t memory_bytes() const override { return context_.storage().bytes() + (tiers_ ? tiers_->device_bytes() : 0); }
 
   ops::MemoryNeeds memory_needs() const override {
-    if (!tiers_) return {.fixed_bytes = memory_bytes()};
-    return {context_.storage().bytes(), tiers_->budget().expert_bytes(), tiers_->budget().least_bytes()};
+    const Storage& storage = context_.storage();
+    if (!tiers_) return {.fixed_bytes = storage.bytes(), .host_bytes = storage.host_bytes()};
+    return {storage.bytes(), tiers_->budget().expert_bytes(), tiers_->budget().least_bytes(), storage.host_bytes()};
   }
+
+  ops::KvTraffic kv_traffic() override { return host_cache_.traffic(); }
 
   std::optional<ops::TierStatistics> tier_statistics() const override {
     return tiers_ ? std::optional(tiers_->statistics()) : std::nullopt;
@@ -204,7 +209,11 @@ class GpuDevice final : public ops::Device {
   }
 
   void load(const ops::Regions& regions, int index, std::span<const std::byte> saved) override {
-    if (&regions == &kept_.pages) context_.need_page(index);
+    regions.check(index, saved);
+    if (&regions == &kept_.pages) {
+      context_.need_page(index);
+      host_cache_.forget_page(index);
+    }
     ferry_.value().load(regions, index, saved);
   }
 
@@ -245,6 +254,7 @@ class GpuDevice final : public ops::Device {
   std::string name_;
   Context context_;
   ops::Kept kept_;
+  HostCache host_cache_{context_};
   std::optional<Ferry> ferry_;
   bool unfinished_ = false;  ///< a step that leaves nothing to read is not waited for until the next one starts
   Policy policy_;

@@ -40,6 +40,8 @@ void Ferry::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) {
 
 void Ferry::save(const ops::Regions& regions, int index, std::span<std::byte> saved) {
   const auto fetch = [&](std::byte* device, std::byte* pinned, size_t bytes) { runtime_.copy(pinned, device, bytes); };
+  // A page may lie in RAM, and a driver need not hold a copy within RAM back until the last step has ended.
+  runtime_.finish();
   for_batch(regions, index, saved, 0, fetch);
   for (size_t first = 0; first < saved.size(); first += batch_bytes_) {
     runtime_.finish();

@@ -38,7 +38,7 @@ T* StepBuffer::append(int64_t count, const T*& on_device) {
   return reinterpret_cast<T*>(host_.get() + start);
 }
 
-SentStep StepBuffer::send(const ops::Step& step) {
+SentStep StepBuffer::send(const ops::Step& step, int reached_pages) {
   SentStep sent{.outputs = static_cast<int>(step.outputs.size()),
                 .guesses = step.draft && step.path == ops::Path::decode};
   used_ = 0;
@@ -50,6 +50,7 @@ SentStep StepBuffer::send(const ops::Step& step) {
   std::ranges::copy(step.sources, append(std::ssize(step.sources), sent.sources));
   std::ranges::copy(step.shares, append(std::ssize(step.shares), sent.shares));
   std::ranges::copy(step.keeps, append(std::ssize(step.keeps), sent.keeps));
+  *append(1, sent.reached_pages) = reached_pages;
   RowPlace* rows = append(step.rows(), sent.layout.rows);
   int32_t* run_starts = append(std::ssize(step.runs), sent.layout.run_starts);
 

@@ -12,6 +12,7 @@ struct SentStep {
   const std::byte *embeddings = nullptr, *ngrams = nullptr;
   const ops::HiddenSource* sources = nullptr;
   const ops::PageCopy *shares = nullptr, *keeps = nullptr;
+  const int32_t* reached_pages = nullptr;  ///< see `Context::reached_pages`
   int outputs = 0;
   bool guesses = false;  ///< whether it is a draft step on the decode path
 };
@@ -23,7 +24,7 @@ class StepBuffer {
   StepBuffer(Runtime& runtime, Storage& storage, const ops::Capacity& capacity, int64_t table_row_bytes);
 
   /// The last step must have ended.
-  SentStep send(const ops::Step& step);
+  SentStep send(const ops::Step& step, int reached_pages);
 
   /// See ops::Device::inbox.
   std::byte* inbox() const { return host_.get(); }

@@ -16,13 +16,29 @@ constexpr size_t kAuditBatchBytes = size_t{1} << 20;
 
 }  // namespace
 
+void Storage::add_guard(std::byte* at) {
+  static const std::vector kGuard(ops::Audit::kGuardBytes, ops::Audit::kGuard);
+  runtime_.copy(audit_->guards.emplace_back(at), kGuard.data(), kGuard.size());
+}
+
 /// Each is the driver's own allocation, so that a sanitiser knows its bounds.
 std::byte* Storage::allocate_guarded(size_t bytes) {
-  static const std::vector kGuard(ops::Audit::kGuardBytes, ops::Audit::kGuard);
   bytes = round_up(bytes, sizeof(float));
-  std::byte* start = allocations_.emplace_back(runtime_.allocate(bytes + kGuard.size())).get();
-  runtime_.copy(audit_->guards.emplace_back(start + bytes), kGuard.data(), kGuard.size());
+  std::byte* start = allocations_.emplace_back(runtime_.allocate(bytes + ops::Audit::kGuardBytes)).get();
+  add_guard(start + bytes);
   return start;
+}
+
+std::byte* Storage::allocate_host_bytes(size_t bytes) {
+  host_bytes_ += static_cast<int64_t>(bytes);
+  const size_t backed = runtime_.chip().only_counts ? 0 : bytes;
+  std::byte* start = host_allocations_.emplace_back(runtime_.allocate_host(backed + ops::Audit::kGuardBytes)).get();
+  if (audit_ != nullptr) add_guard(start + backed);
+  return start;
+}
+
+bool Storage::is_on_host(const std::byte* start) const {
+  return std::ranges::any_of(host_allocations_, [&](const Memory& memory) { return memory.get() == start; });
 }
 
 std::byte* Storage::allocate_bytes(size_t bytes) {

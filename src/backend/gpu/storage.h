@@ -23,6 +23,15 @@ class Storage {
     return reinterpret_cast<T*>(allocate_bytes(count * sizeof(T)));
   }
 
+  /// Pinned RAM that kernels can address, with any contents.
+  template <class T>
+  T* allocate_host(int64_t count) {
+    return reinterpret_cast<T*>(allocate_host_bytes(count * sizeof(T)));
+  }
+
+  /// Whether `allocate_host` returned this.
+  bool is_on_host(const std::byte* start) const;
+
   /// Null if there are no values.
   template <class T>
   const T* upload(const std::vector<T>& values) {
@@ -47,6 +56,7 @@ class Storage {
   void finish_uploads();
 
   int64_t bytes() const { return bytes_; }
+  int64_t host_bytes() const { return host_bytes_; }
   /// The largest allocation.
   std::span<const std::byte> largest() const { return largest_; }
 
@@ -56,12 +66,14 @@ class Storage {
  private:
   std::byte* allocate_bytes(size_t bytes);
   std::byte* allocate_guarded(size_t bytes);
+  std::byte* allocate_host_bytes(size_t bytes);
+  void add_guard(std::byte* at);
 
   Runtime& runtime_;
   bool only_prompts_;
-  std::vector<Memory> allocations_;
+  std::vector<Memory> allocations_, host_allocations_;
   std::span<std::byte> spare_, largest_;
-  int64_t bytes_ = 0;
+  int64_t bytes_ = 0, host_bytes_ = 0;
   std::map<TensorType, const uint32_t*> codebooks_;
   std::optional<Uploader> uploader_;
   ops::Audit* audit_ = nullptr;

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 
 #include "backend/reference/algebra.h"
 #include "backend/reference/operations.h"
 #include "backend/reference/state.h"
+#include "ops/kv_codes.h"
 
 namespace terrace::reference {
 namespace {
@@ -14,6 +16,27 @@ void add_range(Positions& positions, int first, int end) {
 }
 
 Values widened(std::span<const float> values) { return {values.begin(), values.end()}; }
+
+/// What an int8 cache gives back for a head, as ops/kv_codes.h describes it.
+Values through_codes(Span head) {
+  Values read(head.begin(), head.end());
+  for (size_t first = 0; first < read.size(); first += kv_codes::kGroup) {
+    const std::span group = std::span(read).subspan(first, std::min<size_t>(kv_codes::kGroup, read.size() - first));
+    double largest = 0;
+    for (double& x : group) {
+      x = std::clamp<double>(x, -kv_codes::kLargest, kv_codes::kLargest);
+      if (std::isnan(x) || std::abs(x) > largest) largest = std::abs(x);
+    }
+    if (largest == 0) continue;
+    const auto f16_unit = [](double x) { return std::max(std::exp2(std::logb(x) - 10), 0x1p-24); };
+    const double step = std::ceil(largest / 127 / f16_unit(largest / 127)) * f16_unit(largest / 127);
+    for (double& x : group) {
+      const double product = std::nearbyint(x * (1 / static_cast<float>(step))) * step;
+      x = std::nearbyint(product / f16_unit(product)) * f16_unit(product);
+    }
+  }
+  return read;
+}
 
 /// Chooses the positions that each token sees.
 class Indexer {
@@ -74,6 +97,7 @@ class Attention final : public ops::Block {
   Attention(Context& context, const ops::AttentionWeights& weights)
       : threads_(context.threads),
         w_(weights),
+        coded_(context.capacity.kv == ops::KvType::int8 && !context.capacity.encodes()),
         keys_(context, w_.key.rows, w_.lead),
         values_(context, w_.value.rows, w_.lead) {
     if (w_.indexer) indexer_.emplace(context, w_);
@@ -111,10 +135,12 @@ class Attention final : public ops::Block {
     return rope(norm.empty() ? Values(head.begin(), head.end()) : rms(head, norm, w_.epsilon), w_.rope, position);
   }
 
-  void remember(const Token& token, Span raw_keys, Span values) {
-    Values keys;
+  void remember(const Token& token, Span raw_keys, Span raw_values) {
+    const auto cached = [&](Span head) { return coded_ ? through_codes(head) : Values(head.begin(), head.end()); };
+    Values keys, values;
     for (int h = 0; h < w_.kv_heads; ++h) {
-      append(keys, placed(part(raw_keys, h, w_.head_size), w_.key_norm, token.position));
+      append(keys, cached(placed(part(raw_keys, h, w_.head_size), w_.key_norm, token.position)));
+      append(values, cached(part(raw_values, h, w_.head_size)));
     }
     keys_.put(token.run, token.position, keys);
     values_.put(token.run, token.position, values);
@@ -142,6 +168,7 @@ class Attention final : public ops::Block {
 
   ThreadPool& threads_;
   ops::AttentionWeights w_;
+  bool coded_;
   PagedCache keys_, values_;
   std::optional<Indexer> indexer_;
 };

@@ -4,8 +4,33 @@
 
 #include "backend/cpu/kernels/multiply.h"
 #include "backend/cpu/kernels/vectors.h"
+#include "ops/kv_codes.h"
 
 namespace terrace::cpu::TERRACE_INSTRUCTION_SET {
+
+inline void store_codes(const float* x, uint16_t* line, int size) {
+  auto* codes = reinterpret_cast<uint8_t*>(line);
+  for (int first = 0; first < size; first += kv_codes::kGroup) {
+    // Magnitudes order as their bits do, with NaN on top.
+    uint32_t magnitude = 0;
+    for (int i = first; i < first + kv_codes::kGroup; ++i) magnitude = greater(magnitude, bits_of(x[i]) & 0x7fffffffU);
+    const uint16_t step = kv_codes::step(kv_codes::saturate(float_from_bits(magnitude)));
+    const float inverse = kv_codes::inverse(step);
+    for (int i = first; i < first + kv_codes::kGroup; ++i) codes[i] = kv_codes::code(kv_codes::saturate(x[i]), inverse);
+    line[size / 2 + first / kv_codes::kGroup] = step;
+  }
+}
+
+inline void widen_codes(const uint16_t* line, uint16_t* halves, int size) {
+  const auto* codes = reinterpret_cast<const uint8_t*>(line);
+  for (int first = 0; first < size; first += kv_codes::kGroup) {
+    const Floats step = from_f16(Halves{} + line[size / 2 + first / kv_codes::kGroup]);
+    TERRACE_UNROLL
+    for (int i = 0; i < kv_codes::kGroup; i += kLanes) {
+      store(halves + first + i, to_f16(to_floats(load_bytes(codes + first + i) - kv_codes::kBias) * step));
+    }
+  }
+}
 
 /// Turns a query's scores into weights, and returns the factor by which its earlier weights shrink.
 inline float weigh_scores(float* scores, int count, float& top, float& total) {

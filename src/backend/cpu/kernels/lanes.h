@@ -136,6 +136,7 @@ TERRACE_INLINE Vector pinned(Vector sum) {
 
 #ifdef __AVX512VNNI__
 
+TERRACE_INLINE Ints load_bytes(const uint8_t* from) { return as<Ints>(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
 TERRACE_INLINE Floats from_f16(Halves halves) { return _mm512_cvtph_ps(as<__m256i>(halves)); }
 TERRACE_INLINE Halves low_halves(Words words) { return __builtin_convertvector(words.lanes, Halves); }
 TERRACE_INLINE SixteenBytes narrow(const Ints (&codes)[1]) { return __builtin_convertvector(codes[0], SixteenBytes); }
@@ -151,6 +152,7 @@ TERRACE_INLINE Native load_quarters(const std::byte* from, int64_t stride) {
 
 #else
 
+TERRACE_INLINE Ints load_bytes(const uint8_t* from) { return as<Ints>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
 TERRACE_INLINE Floats from_f16(Halves halves) { return _mm256_cvtph_ps(as<__m128i>(halves)); }
 TERRACE_INLINE Halves low_halves(Words words) {
   const auto low = as<Native>(words & 0xffff);
@@ -196,6 +198,9 @@ TERRACE_INLINE Vector by_lane(Function function) {
 
 inline Floats fma(Floats a, Floats b, Floats c) {
   return by_lane<Floats>([&](int lane) { return __builtin_fmaf(a[lane], b[lane], c[lane]); });
+}
+inline Ints load_bytes(const uint8_t* from) {
+  return by_lane<Ints>([&](int lane) { return from[lane]; });
 }
 inline Floats from_f16(Halves halves) {
   return by_lane<Floats>([&](int lane) { return float_from_f16(halves[lane]); });

@@ -23,6 +23,8 @@ constinit const Kernels kKernels{
     .sigmoid_gate = sigmoid_gate,
     .silu_gate = silu_gate,
     .to_f16 = store_f16,
+    .to_codes = store_codes,
+    .from_codes = widen_codes,
 };
 
 }  // namespace terrace::cpu::TERRACE_INSTRUCTION_SET

@@ -20,9 +20,10 @@
 
 namespace terrace::gpu::kernels {
 
-using All = List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct,
-                 DecodeGated, Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare,
-                 CopyPages, PrepareWholeHeads, ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp,
-                 ExpertsDown, FindBest, FindLeaders>;
+using All =
+    List<Retile, UnpackRows, StartStreams, NarrowStreams, JoinInputs, Remember, Sweep, DecodeProduct, DecodeGated,
+         Normalise, HyperDown, HyperUp, NgramGate, NgramConvolve, DeltaStep, AttentionPrepare, CopyPages,
+         PrepareWholeHeads, ScoreRow, SelectBlocks, Attend, MergeSplits, Choose, ExpertsUp, ExpertsDown, FindBest,
+         FindLeaders, Coded<AttentionPrepare>, Versatile<Attend>, PlaceBlocks, FetchBlocks, MarkBlocks, StageBlocks>;
 
 }  // namespace terrace::gpu::kernels

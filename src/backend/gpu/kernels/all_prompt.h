@@ -21,15 +21,15 @@ using InBothParts = List<InParts<Tasks, SmallParts>..., InParts<Tasks, LargePart
 
 using ForThisVendor = InBothParts<PromptProduct, PromptGated, HyperMix>;
 #else
-using ForThisVendor = List<PromptProduct, PromptGated, HyperMix, Flash<256>>;
+using ForThisVendor = List<PromptProduct, PromptGated, HyperMix, Flash<256>, Coded<Flash<256>>>;
 #endif
 
-using PromptTiled = List<DeltaPrepare, DeltaScan, ScoreTiles, Flash<128>>;
+using PromptTiled = List<DeltaPrepare, DeltaScan, ScoreTiles, Flash<128>, Coded<Flash<128>>>;
 
 using AllPrompt = decltype(ForThisVendor{} + PromptTiled{} +
                            List<HyperActivate, DeltaFinish, MarkKeys, Route, BatchPairs, PlacePairs, MixExperts>{});
 
 /// Those that `matrix=on` replaces with a second build.
-using Tiled = decltype(PromptTiled{} + List<Attend>{});
+using Tiled = decltype(PromptTiled{} + List<Attend, Versatile<Attend>>{});
 
 }  // namespace terrace::gpu::kernels

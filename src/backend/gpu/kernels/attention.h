@@ -2,7 +2,10 @@
 
 // Attention over the keys that a row sees, on matrix units, a chunk of keys at a time with a running softmax.
 
-#include "backend/gpu/kernels/indexer.h"
+#include <type_traits>
+
+#include "backend/gpu/kernels/block_slots.h"
+#include "backend/gpu/kernels/coded_lines.h"
 
 namespace terrace::gpu::kernels {
 
@@ -33,12 +36,14 @@ TERRACE_DEVICE Quad gate_head(const AttentionLayer& layer, int row, int head, in
   return result * sigmoid(load<Quad>(layer.raw_queries.row(row) + (2 * head + 1) * layer.cache.head_size + column));
 }
 
+template <class Task>
 class AttentionBlock {
+  static constexpr bool kVersatile = !std::is_same_v<Task, Attend>;
   static constexpr int kQueries = Attend::kQueries, kChunk = Attend::kChunk, kScorePitch = kChunk + 8;
   static constexpr int kTeams = Attend::kMaxTeams, kValueTiles = kMaxHeadSize / 16 / kTeams;
 
  public:
-  TERRACE_DEVICE AttentionBlock(const Attend& task, std::byte* shared)
+  TERRACE_DEVICE AttentionBlock(const Task& task, std::byte* shared)
       : task_(task),
         size_(task.layer.cache.head_size),
         pitch_(task.pitch()),
@@ -67,22 +72,26 @@ class AttentionBlock {
     const int own_count = visible.count() - (rows_ - 1 - least(own_query() / heads_, rows_ - 1));
     const auto locate = [&](int first) {
       const int index = least(first + 16 * team() + lane() % 16, visible.count() - 1);
-      return static_cast<int>(layer.cache.offset(layer.step.pages + last.pages, cached_head_, visible.position(index)) /
-                              size_);
+      if constexpr (kVersatile) {
+        return find_line(task_, last, cached_head_, visible.position(index));
+      } else {
+        return static_cast<int>(
+            layer.cache.offset(layer.step.pages + last.pages, cached_head_, visible.position(index)) / size_);
+      }
     };
     const int stride = task_.splits.count * kChunk;
     int line = locate(block_z() * kChunk);
     for (int first = block_z() * kChunk; first < visible.count(); first += stride) {
-      fetch_lines(layer.cache.keys, line);
+      fetch_lines(false, line);
       const int next_line = locate(first + stride);
-      finish_copies();
+      finish_lines();
       block_sync();
       score();
       team_sync();
-      fetch_lines(layer.cache.values, line);
+      fetch_lines(true, line);
       block_sync();
       weigh(own_count - first);
-      finish_copies();
+      finish_lines();
       block_sync();
       add_values();
       block_sync();
@@ -104,16 +113,35 @@ class AttentionBlock {
   }
 
   /// Each team fetches the 16 keys that it scores. Lane i knows where the ith is.
-  TERRACE_DEVICE void fetch_lines(const uint16_t* cached, int line) const {
+  TERRACE_DEVICE void fetch_lines(bool values, int line) const {
+    const uint16_t* cached = values ? task_.layer.cache.values : task_.layer.cache.keys;
     TERRACE_UNROLL
     for (int i = 0; i < 4; ++i) {
       const int index = 4 * i + lane() / 8;
-      const uint16_t* from = cached + int64_t{from_lane(line, index)} * size_;
+      const int number = from_lane(line, index);
+      const uint16_t* from = cached + int64_t{number} * size_;
       uint16_t* to = lines_ + (16 * team() + index) * pitch_;
+      if constexpr (kVersatile) {
+        from = found_line(task_, values, number);
+        if (task_.layer.cache.coded) {
+          start_coded_line(from, size_, octets_of(to));
+          continue;
+        }
+      }
       TERRACE_UNROLL
       for (int part = 0; part < kMaxHeadSize / 64; ++part) {
         const int column = 64 * part + lane() % 8 * 8;
         if (column < size_) start_copy(to + column, from + column);
+      }
+    }
+  }
+
+  TERRACE_DEVICE void finish_lines() const {
+    finish_copies();
+    if (kVersatile && task_.layer.cache.coded) {
+      TERRACE_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        widen_coded_line(size_, octets_of(lines_ + (16 * team() + 4 * i + lane() / 8) * pitch_));
       }
     }
   }
@@ -216,7 +244,7 @@ class AttentionBlock {
     }
   }
 
-  const Attend& task_;
+  const Task& task_;
   int size_, pitch_, first_row_, rows_;
   uint16_t *lines_, *queries_, *weights_;
   float *scores_, *rescale_;
@@ -225,7 +253,11 @@ class AttentionBlock {
   TileSums sums_[kValueTiles] = {};
 };
 
-TERRACE_DEVICE void run(const Attend& task, std::byte* shared) { AttentionBlock(task, shared).run(); }
+TERRACE_DEVICE void run(const Attend& task, std::byte* shared) { AttentionBlock<Attend>(task, shared).run(); }
+
+TERRACE_DEVICE void run(const Versatile<Attend>& task, std::byte* shared) {
+  AttentionBlock<Versatile<Attend>>(task, shared).run();
+}
 
 /// Each team works out the weights of all splits, two to a lane, and adds up a quarter of the splits.
 TERRACE_DEVICE void run(const MergeSplits& task, std::byte* shared) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backend/gpu/kernels/arguments.h"
-#include "backend/gpu/kernels/quads.h"
+#include "backend/gpu/kernels/coded_lines.h"
 
 namespace terrace::gpu::kernels {
 
@@ -91,8 +90,8 @@ TERRACE_DEVICE void pool_block(const AttentionLayer& layer, int row, const RowPl
   }
 }
 
-TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) {
-  const AttentionLayer& layer = task.layer;
+template <bool kCoded>
+TERRACE_DEVICE void prepare_head(const AttentionLayer& layer, std::byte* shared) {
   const IndexerLayer& indexer = layer.indexer;
   const KvCache& cache = layer.cache;
   const int row = block_x(), job = block_y() * teams() + team();
@@ -100,6 +99,10 @@ TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) {
   const RowPlace place = layer.step.rows[row];
   const int32_t* pages = layer.step.pages + place.pages;
   float* buffer = reinterpret_cast<float*>(shared) + team() * kMaxHeadSize;
+  const auto line_offset = [&](int cached_head) {
+    return kCoded ? int64_t{cache.line(pages, cached_head, place.position)} * cache.line_pitch()
+                  : cache.offset(pages, cached_head, place.position);
+  };
 
   HeadBuffer head{buffer, cache.head_size};
   const float *source = nullptr, *norm = nullptr, *value = nullptr;
@@ -113,10 +116,10 @@ TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) {
     source = layer.raw_keys.row(row) + (job - key_jobs) * head.size;
     value = layer.raw_values.row(row) + (job - key_jobs) * head.size;
     norm = layer.key_norm;
-    halves = cache.keys + cache.offset(pages, job - key_jobs, place.position);
+    halves = cache.keys + line_offset(job - key_jobs);
   } else if (job < indexer_jobs) {
     source = value = layer.raw_values.row(row) + (job - value_jobs) * head.size;
-    halves = cache.values + cache.offset(pages, job - value_jobs, place.position);
+    halves = cache.values + line_offset(job - value_jobs);
   } else if (job < indexer_jobs + indexer.heads) {
     head.size = indexer.keys.size;
     source = indexer.raw_queries.row(row) + (job - indexer_jobs) * head.size;
@@ -138,6 +141,7 @@ TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) {
                load<Quad>(checked + column));
   });
   if (job < value_jobs || job >= indexer_jobs) head.turn(layer.rope, place.position);
+  if (kCoded && value != nullptr) return store_coded_line(halves, head.values, head.size);
   head.drain([&](int column, const Quad& quad) {
     if (halves != nullptr) {
       store(halves + column, to_halves(quad));
@@ -145,6 +149,12 @@ TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) {
       store(floats + column, quad);
     }
   });
+}
+
+TERRACE_DEVICE void run(const AttentionPrepare& task, std::byte* shared) { prepare_head<false>(task.layer, shared); }
+
+TERRACE_DEVICE void run(const Coded<AttentionPrepare>& task, std::byte* shared) {
+  prepare_head<true>(task.layer, shared);
 }
 
 }  // namespace terrace::gpu::kernels

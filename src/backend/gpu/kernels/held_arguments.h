@@ -3,7 +3,7 @@
 // What the held kernels take. They are twins of decode kernels that copy their weights to shared memory instead of to
 // registers. That leaves them small enough to start, and to fetch, while the kernels before them still run.
 
-#include "backend/gpu/kernels/arguments.h"
+#include "backend/gpu/kernels/cache_arguments.h"
 
 namespace terrace::gpu::kernels {
 
@@ -122,6 +122,6 @@ struct HeldAttend : Bounds<16, 2> {
 
 using HeldKernels = List<Held<DecodeProduct, 1>, Held<DecodeProduct, ops::kMaxWindow>, Held<HyperDown, 1>,
                          Held<HyperDown, ops::kMaxWindow>, Held<HyperUp, 1>, Held<HyperUp, ops::kMaxWindow>,
-                         HeldExpertsUp, HeldExpertsDown<1>, HeldExpertsDown<2>, HeldAttend>;
+                         HeldExpertsUp, HeldExpertsDown<1>, HeldExpertsDown<2>, HeldAttend, Versatile<HeldAttend>>;
 
 }  // namespace terrace::gpu::kernels

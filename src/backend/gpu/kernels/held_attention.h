@@ -8,12 +8,13 @@
 
 namespace terrace::gpu::kernels {
 
+template <class Task>
 class HeldAttention {
   static constexpr int kQueries = HeldAttend::kQueries, kChunk = HeldAttend::kChunk;
   static constexpr int kScorePitch = HeldAttend::kScorePitch;
 
  public:
-  TERRACE_DEVICE HeldAttention(const HeldAttend& task, std::byte* shared)
+  TERRACE_DEVICE HeldAttention(const Task& task, std::byte* shared)
       : task_(task),
         size_(task.layer.cache.head_size),
         pitch_(task.pitch()),
@@ -49,7 +50,19 @@ class HeldAttention {
       for (int first = block_z() * kChunk; first < end; first += task_.splits.count * kChunk) {
         const int position =
             visible.position(live ? least(first + thread() / 8, visible.count() - 1) : visible.count());
-        fetch(layer.cache.offset(layer.step.pages + place.pages, cached_head_, live ? position : place.position), live);
+        if constexpr (std::is_same_v<Task, HeldAttend>) {
+          const int64_t offset =
+              layer.cache.offset(layer.step.pages + place.pages, cached_head_, live ? position : place.position);
+          fetch(layer.cache.keys, layer.cache.values, offset, live);
+        } else {
+          const int line = live ? find_line(task_, place, cached_head_, position) : 0;
+          const uint16_t *key = found_line(task_, false, line), *value = found_line(task_, true, line);
+          if (layer.cache.coded) {
+            fetch_coded(key, value, live);
+          } else {
+            fetch(key, value, 0, live);
+          }
+        }
         if (team() < 8) score();
         block_sync();
         weigh(visible.count() - first);
@@ -63,16 +76,26 @@ class HeldAttention {
 
  private:
   /// Eight threads share a key.
-  TERRACE_DEVICE void fetch(int64_t offset, bool live) const {
-    const KvCache& cache = task_.layer.cache;
+  TERRACE_DEVICE void fetch(const uint16_t* keys, const uint16_t* values, int64_t offset, bool live) const {
     TERRACE_UNROLL
     for (int part = 0; part < kMaxHeadSize / 64; ++part) {
       const int column = 64 * part + thread() % 8 * 8, at = thread() / 8 * pitch_ + column;
       if (column >= size_) break;
-      start_copy(keys_ + at, cache.keys + offset + column, live);
-      start_copy(values_ + at, cache.values + offset + column, live);
+      start_copy(keys_ + at, keys + offset + column, live);
+      start_copy(values_ + at, values + offset + column, live);
     }
     finish_copies();
+    block_sync();
+  }
+
+  TERRACE_DEVICE void fetch_coded(const uint16_t* key, const uint16_t* value, bool live) const {
+    const auto own_key = octets_of(keys_ + thread() / 8 * pitch_),
+               own_value = octets_of(values_ + thread() / 8 * pitch_);
+    start_coded_line(key, size_, own_key, live);
+    start_coded_line(value, size_, own_value, live);
+    finish_copies();
+    widen_coded_line(size_, own_key);
+    widen_coded_line(size_, own_value);
     block_sync();
   }
 
@@ -140,7 +163,7 @@ class HeldAttention {
     }
   }
 
-  const HeldAttend& task_;
+  const Task& task_;
   int size_, pitch_;
   uint16_t *keys_, *values_, *queries_, *weights_;
   float *scores_, *rescale_;
@@ -149,6 +172,10 @@ class HeldAttention {
   TileSums sums_ = {};
 };
 
-TERRACE_DEVICE void run(const HeldAttend& task, std::byte* shared) { HeldAttention(task, shared).run(); }
+TERRACE_DEVICE void run(const HeldAttend& task, std::byte* shared) { HeldAttention<HeldAttend>(task, shared).run(); }
+
+TERRACE_DEVICE void run(const Versatile<HeldAttend>& task, std::byte* shared) {
+  HeldAttention<Versatile<HeldAttend>>(task, shared).run();
+}
 
 }  // namespace terrace::gpu::kernels

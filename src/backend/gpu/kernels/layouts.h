@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "format/tensor_type.h"
+#include "ops/kv_codes.h"
 #include "ops/step.h"
 
 namespace terrace::gpu {
@@ -164,12 +165,20 @@ struct RopeTable {
   bool adjacent = false;
 };
 
-/// f16 keys and values by page, head and token.
+/// Keys and values by page, head and token. Each of those is a line: of f16, or as ops/kv_codes.h lays it out.
 struct KvCache {
   uint16_t *keys = nullptr, *values = nullptr;
   int heads = 0, head_size = 0;
   int lead = 0;  ///< see ops::AttentionWeights
+  bool coded = false;
 
+  TERRACE_INLINE int line_pitch() const { return coded ? kv_codes::line_bytes(head_size) / 2 : head_size; }
+  TERRACE_INLINE int line(const int32_t* pages, int head, int position) const {
+    const int place = position + lead;
+    return (pages[place / ops::kPageTokens] * heads + head) * ops::kPageTokens + place % ops::kPageTokens;
+  }
+
+  /// Of a line of f16.
   TERRACE_INLINE int64_t offset(const int32_t* pages, int head, int position) const {
     const int place = position + lead;
     const int64_t page = pages[place / ops::kPageTokens];
@@ -187,6 +196,10 @@ struct BlockKeys {
   TERRACE_INLINE int octet_pitch() const { return page_blocks() * 8; }
   TERRACE_INLINE uint16_t* first_octet(const int32_t* pages, int block) const {
     return values + int64_t{pages[(block + lead) / page_blocks()]} * page_blocks() * size + block % page_blocks() * 8;
+  }
+  /// A block's place among those of all pages.
+  TERRACE_INLINE int number(const int32_t* pages, int block) const {
+    return pages[(block + lead) / page_blocks()] * page_blocks() + block % page_blocks();
   }
 };
 

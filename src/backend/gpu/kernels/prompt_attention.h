@@ -94,10 +94,9 @@ TERRACE_DEVICE void run(const MarkKeys& task, std::byte* shared) {
 }
 
 /// Values arrive while keys are multiplied, and the next keys while values are.
-template <int kSize>
-TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
+template <int kSize, bool kCoded>
+TERRACE_DEVICE void flash(const FlashWork& work, std::byte* shared) {
   using Softmax = TeamSoftmax<1>;
-  const FlashWork& work = task.work;
   const KvCache& cache = work.layer.cache;
   const QueryBlock block(work, 16 * teams());
   await_inputs();
@@ -118,7 +117,25 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
     }
   };
   const auto fetch_cached = [&](uint16_t* to, const uint16_t* cached, int first) {
-    fetch(to, Softmax::kKeys, [&](int line) { return cached + block.offset(least(first + line, all_keys - 1)); });
+    if constexpr (kCoded) {
+      TERRACE_KEEP_LOOP
+      for (int line = thread() / 8; line < Softmax::kKeys; line += threads() / 8) {
+        start_coded_line(cached + block.coded_offset(least(first + line, all_keys - 1)), size,
+                         octets_of(to + line * pitch));
+      }
+    } else {
+      fetch(to, Softmax::kKeys, [&](int line) { return cached + block.offset(least(first + line, all_keys - 1)); });
+    }
+  };
+  const auto finish_cached = [&]([[maybe_unused]] uint16_t* lines) {
+    finish_copies();
+    if constexpr (kCoded) {
+      TERRACE_KEEP_LOOP
+      for (int line = thread() / 8; line < Softmax::kKeys; line += threads() / 8) {
+        widen_coded_line(size, octets_of(lines + line * pitch));
+      }
+    }
+    block_sync();
   };
   fetch(queries, 16 * teams(), [&](int line) { return block.query(line); });
   fetch_cached(keys, cache.keys, 0);
@@ -128,8 +145,7 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
   TileSums sums[kSize / 16] = {};
   TERRACE_KEEP_LOOP
   for (int first = 0; first < all_keys; first += Softmax::kKeys) {
-    finish_copies();
-    block_sync();
+    finish_cached(keys);
     fetch_cached(values, cache.values, first);
     TileSums scores[Softmax::kTiles] = {};
     if (first < own_keys) {
@@ -150,8 +166,7 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
             for (int i = 0; i < kSize / 2; ++i) visit(sums[i / 8].at[i % 8], i);
           });
     }
-    finish_copies();
-    block_sync();
+    finish_cached(values);
     if (first + Softmax::kKeys < all_keys) fetch_cached(keys, cache.keys, first + Softmax::kKeys);
     if (first >= own_keys) continue;
     TERRACE_UNROLL
@@ -167,6 +182,16 @@ TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
     }
   }
   if (own_keys > 0) softmax.write<kSize>([&](int i) -> float& { return sums[i / 8].at[i % 8]; });
+}
+
+template <int kSize>
+TERRACE_DEVICE void run(const Flash<kSize>& task, std::byte* shared) {
+  flash<kSize, false>(task.work, shared);
+}
+
+template <int kSize>
+TERRACE_DEVICE void run(const Coded<Flash<kSize>>& task, std::byte* shared) {
+  flash<kSize, true>(task.work, shared);
 }
 
 }  // namespace terrace::gpu::kernels

@@ -5,6 +5,7 @@
 // A row takes its keys in chunks at fixed positions, and a chunk in which it sees none changes nothing. So its result
 // does not depend on the rows that share its tile.
 
+#include "backend/gpu/kernels/coded_lines.h"
 #include "backend/gpu/kernels/indexer.h"
 #include "backend/gpu/kernels/prompt_arguments.h"
 #include "backend/gpu/lanes/tile_sums.h"
@@ -40,6 +41,11 @@ class QueryBlock {
   /// Where a key and its value are cached.
   TERRACE_DEVICE int64_t offset(int key) const {
     return work_.layer.cache.offset(work_.layer.step.pages + start_.pages, cached_head(), key);
+  }
+
+  TERRACE_DEVICE int64_t coded_offset(int key) const {
+    const KvCache& cache = work_.layer.cache;
+    return int64_t{cache.line(work_.layer.step.pages + start_.pages, cached_head(), key)} * cache.line_pitch();
   }
 
  private:

@@ -13,7 +13,7 @@ struct PrepareWholeHeads : Bounds<4, 4> {
 
   static bool serves(const AttentionLayer& layer) {
     return layer.cache.head_size == kSize && layer.rope.count == kSize / 2 && !layer.rope.adjacent && !layer.gated &&
-           layer.query_norm != nullptr && layer.key_norm != nullptr && layer.indexer.heads == 0;
+           layer.query_norm != nullptr && layer.key_norm != nullptr && layer.indexer.heads == 0 && !layer.cache.coded;
   }
 };
 

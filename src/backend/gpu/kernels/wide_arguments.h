@@ -2,6 +2,7 @@
 
 // What the prompt kernels for Hopper's asynchronous matrix units take.
 
+#include "backend/gpu/kernels/cache_arguments.h"
 #include "backend/gpu/kernels/prompt_arguments.h"
 
 namespace terrace::gpu::kernels {
@@ -75,6 +76,6 @@ struct WideFlash : Bounds<12> {
   FlashWork work;
 };
 
-using WideAttentionKernels = List<WideFlash<128>, WideFlash<256>>;
+using WideAttentionKernels = List<WideFlash<128>, WideFlash<256>, Coded<WideFlash<128>>, Coded<WideFlash<256>>>;
 
 }  // namespace terrace::gpu::kernels

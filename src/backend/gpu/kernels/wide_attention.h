@@ -11,7 +11,7 @@ namespace terrace::gpu::kernels {
 #ifdef TERRACE_WIDE_TILES
 
 /// Every operand is a stage: 64 lines, in panels of 64 values.
-template <int kSize>
+template <int kSize, bool kCoded>
 class WideAttention {
   using Task = WideFlash<kSize>;
   using Softmax = TeamSoftmax<2>;
@@ -23,16 +23,16 @@ class WideAttention {
         block_(block),
         queries_(shared),
         ring_(shared + 2 * Task::kStageBytes, Task::kStages, Task::kStageBytes,
-              shared + (2 + Task::kStages) * Task::kStageBytes, 128, 8) {}
+              shared + (2 + Task::kStages) * Task::kStageBytes, kCoded ? 4 : 128, 8) {}
 
-  /// The queries arrive with the first keys.
+  static TERRACE_DEVICE auto octets_in(std::byte* stage, int line) {
+    return [=](int column) { return stage + column / 64 * kPanelBytes + line * 128 + ((column / 8 ^ line) & 7) * 16; };
+  }
+
   TERRACE_DEVICE void fill() {
     const KvCache& cache = work_.layer.cache;
     const int keys = block_.keys();
-    TERRACE_KEEP_LOOP
-    for (int first = 0; first < 2 * kLines; first += kLines) {
-      copy(queries_ + first / kLines * Task::kStageBytes, [&](int i) { return block_.query(first + line(i)); });
-    }
+    copy_queries();
     TERRACE_KEEP_LOOP
     for (int first = 0; first < keys; first += kLines) {
       int64_t offsets[4];
@@ -45,6 +45,37 @@ class WideAttention {
       }
     }
     finish_copies();
+  }
+
+  /// A stage's codes are on their way while those of the one before are widened. Each team then arrives once.
+  TERRACE_DEVICE void fill_coded() {
+    const KvCache& cache = work_.layer.cache;
+    const int keys = block_.keys(), stages = 2 * ceil_div(keys, +kLines);
+    copy_queries();
+    std::byte* landed = nullptr;
+    Barrier filled{};
+    TERRACE_KEEP_LOOP
+    for (int index = 0; index <= stages; ++index, ring_.advance()) {
+      std::byte* stage = nullptr;
+      if (index > 0) finish_copies();
+      if (index < stages) {
+        stage = ring_.wait_until_empty();
+        const uint16_t* cached = index % 2 == 0 ? cache.keys : cache.values;
+        TERRACE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          start_coded_line(cached + block_.coded_offset(least(index / 2 * kLines + line(i), keys - 1)), kSize,
+                           octets_in(stage, line(i)));
+        }
+      }
+      if (index > 0) {
+        TERRACE_UNROLL
+        for (int i = 0; i < 4; ++i) widen_coded_line(kSize, octets_in(landed, line(i)));
+        publish_lines();
+        filled.arrive();
+      }
+      landed = stage;
+      filled = ring_.filled();
+    }
   }
 
   TERRACE_DEVICE void attend() {
@@ -113,6 +144,14 @@ class WideAttention {
     }
   }
 
+  /// They arrive with the first keys.
+  TERRACE_DEVICE void copy_queries() const {
+    TERRACE_KEEP_LOOP
+    for (int first = 0; first < 2 * kLines; first += kLines) {
+      copy(queries_ + first / kLines * Task::kStageBytes, [&](int i) { return block_.query(first + line(i)); });
+    }
+  }
+
   TERRACE_DEVICE void finish_stage() {
     end_wide_products();
     finish_wide_products();
@@ -128,17 +167,21 @@ class WideAttention {
 
 #endif
 
-template <int kSize>
-TERRACE_DEVICE void run([[maybe_unused]] const WideFlash<kSize>& task, [[maybe_unused]] std::byte* shared) {
+template <int kSize, bool kCoded>
+TERRACE_DEVICE void wide_flash([[maybe_unused]] const WideFlash<kSize>& task, [[maybe_unused]] std::byte* shared) {
 #ifdef TERRACE_WIDE_TILES
   const QueryBlock block(task.work, task.kQueries);
   await_inputs();
   if (block.count() <= 0) return;
-  WideAttention<kSize> attention(task.work, block, shared);
+  WideAttention<kSize, kCoded> attention(task.work, block, shared);
   block_sync();
   if (squad() >= 2) {
     shed_registers<56>();
-    attention.fill();
+    if constexpr (kCoded) {
+      attention.fill_coded();
+    } else {
+      attention.fill();
+    }
   } else {
     claim_registers<224>();
     attention.attend();
@@ -146,6 +189,16 @@ TERRACE_DEVICE void run([[maybe_unused]] const WideFlash<kSize>& task, [[maybe_u
 #else
   __trap();
 #endif
+}
+
+template <int kSize>
+TERRACE_DEVICE void run(const WideFlash<kSize>& task, std::byte* shared) {
+  wide_flash<kSize, false>(task, shared);
+}
+
+template <int kSize>
+TERRACE_DEVICE void run(const Coded<WideFlash<kSize>>& task, std::byte* shared) {
+  wide_flash<kSize, true>(task, shared);
 }
 
 }  // namespace terrace::gpu::kernels

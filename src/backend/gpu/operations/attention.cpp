@@ -1,5 +1,7 @@
+#include "backend/gpu/host_cache.h"
 #include "backend/gpu/kernels/held_arguments.h"
 #include "backend/gpu/kernels/whole_heads_arguments.h"
+#include "backend/gpu/operations/cache_twins.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/products.h"
 #include "backend/gpu/operations/prompt_attention.h"
@@ -44,20 +46,32 @@ kernels::IndexerLayer make_indexer(Context& context, ops::Kept& kept, const ops:
           .blocks = weights.blocks};
 }
 
-kernels::AttentionLayer make_layer(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights) {
+KvCache make_cache(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights, bool on_host) {
+  KvCache cache{.heads = weights.kv_heads,
+                .head_size = weights.head_size,
+                .lead = weights.lead,
+                .coded = context.capacity().kv == ops::KvType::int8 && !context.capacity().encodes()};
+  const int64_t each = int64_t{ops::kPageTokens} * cache.heads * cache.line_pitch();
+  for (uint16_t** array : {&cache.keys, &cache.values}) {
+    *array = on_host ? kept.pages.add(context.storage().allocate_host<uint16_t>(kept.pages.count() * each), each)
+                     : keep<uint16_t>(context, kept.pages, each);
+  }
+  return cache;
+}
+
+kernels::AttentionLayer make_layer(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights,
+                                   bool on_host) {
   if (weights.head_size > kernels::kMaxHeadSize || weights.head_size % 32 != 0) {
     fail("the GPU takes attention heads of up to {}, a multiple of 32, not {}", kernels::kMaxHeadSize,
          weights.head_size);
   }
   Storage& storage = context.storage();
   const ops::Rope& rope = weights.rope;
-  const int64_t page_values = int64_t{ops::kPageTokens} * weights.kv_heads * weights.head_size;
   return {.query_norm = storage.upload(weights.query_norm),
           .key_norm = storage.upload(weights.key_norm),
           .rope = {storage.upload(rope.frequencies), static_cast<int>(rope.frequencies.size()), rope.amplitude,
                    rope.pairs == ops::RopePairs::adjacent},
-          .cache = {keep<uint16_t>(context, kept.pages, page_values), keep<uint16_t>(context, kept.pages, page_values),
-                    weights.kv_heads, weights.head_size, weights.lead},
+          .cache = make_cache(context, kept, weights, on_host),
           .heads = weights.heads,
           .gated = weights.gated,
           .epsilon = weights.epsilon,
@@ -73,11 +87,14 @@ class Attention final : public ops::Block {
     kernels::AttentionSplits splits;
     Input heads;
     PromptSelection selection;
+    kernels::BlockArrival* arrivals = nullptr;
   };
 
-  Attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights)
+  Attention(Context& context, ops::Kept& kept, HostCache& host, const ops::AttentionWeights& weights)
       : context_(context),
-        layer_(make_layer(context, kept, weights)),
+        host_(host.takes(weights) ? &host : nullptr),
+        layer_(make_layer(context, kept, weights, host_ != nullptr)),
+        slots_(host_ != nullptr ? host.add(layer_) : kernels::BlockSlots{}),
         scratch_(context, kept, layer_.cache),
         projections_(context.storage().upload_stack(projections_of(weights))),
         cached_(without_queries(projections_)),
@@ -103,6 +120,7 @@ class Attention final : public ops::Block {
       const int count = std::min(+buffers.splits.kMost, ceil_div(most_visible(), +Attend::kChunk));
       buffers.splits = {workspace.take<float>(heads * count, layer_.cache.head_size),
                         workspace.take<float>(heads * count, 2), count};
+      if (host_ != nullptr) buffers.arrivals = workspace.take<kernels::BlockArrival>(rows, layer_.indexer.blocks);
     }
     return buffers;
   }
@@ -120,7 +138,8 @@ class Attention final : public ops::Block {
     if (step.path == ops::Path::decode) {
       attend_decode(step.rows(), buffers);
     } else {
-      attend_prompt(context_, step, buffers.layer, buffers.selection, buffers.heads);
+      forget_written(step, buffers.layer);
+      attend_prompt(context_, step, buffers.layer, buffers.selection, host_, buffers.heads);
     }
     multiply(context_, "attention.out", out_, {buffers.heads, step.rows()}, columns_of(y));
   }
@@ -133,6 +152,7 @@ class Attention final : public ops::Block {
     // The indexer's queries are made all the same, of anything, and never read.
     buffers.layer.indexer.raw_queries = buffers.projected;
     prepare(step, buffers.layer, part(cached_.count - 2), part(cached_.count - 1), part(0));
+    forget_written(step, buffers.layer);
   }
 
  private:
@@ -160,8 +180,12 @@ class Attention final : public ops::Block {
       return context_.launch({"attention.prepare"}, kernels::PrepareWholeHeads{.layer = layer}, {step.rows()});
     }
     const kernels::AttentionPrepare task{.layer = layer};
-    context_.launch({"attention.prepare"}, task, {step.rows(), ceil_div(layer.jobs(), +task.kMaxTeams)},
-                    task.kSharedBytes);
+    launch_for(layer.cache, context_, {"attention.prepare"}, task,
+               {step.rows(), ceil_div(layer.jobs(), +task.kMaxTeams)}, task.kSharedBytes);
+  }
+
+  void forget_written(const ops::Step& step, const kernels::AttentionLayer& layer) {
+    if (host_ != nullptr) host_->forget_written(layer, slots_, step.rows());
   }
 
   bool rehearses(int rows) const { return context_.runtime().chip().overlaps && rows <= kMostRehearsedRows; }
@@ -179,8 +203,9 @@ class Attention final : public ops::Block {
   /// The grids suit the longest context, since one recording serves every position.
   void attend_decode(int rows, const Buffers& buffers) {
     if (selects(context_.capacity().context)) select(rows, buffers);
+    if (host_ != nullptr) host_->bring(buffers.layer, slots_, rows, buffers.arrivals);
     const auto attend = [&](const auto& task) {
-      context_.launch({"attention.attend"}, task, {rows, head_blocks(), buffers.splits.count}, task.shared_bytes());
+      launch_gathering(context_, {"attention.attend"}, task, slots_, {rows, head_blocks(), buffers.splits.count});
     };
     if (context_.runtime().chip().held_kernels) {
       attend(kernels::HeldAttend{.layer = buffers.layer, .splits = buffers.splits, .rehearses = rehearses(rows)});
@@ -199,7 +224,9 @@ class Attention final : public ops::Block {
   }
 
   Context& context_;
+  HostCache* host_;  ///< null if the pages are on the device
   kernels::AttentionLayer layer_;
+  kernels::BlockSlots slots_;
   ScratchPages scratch_;
   MatrixStack projections_, cached_, out_;
   Intermediate heads_;
@@ -207,8 +234,9 @@ class Attention final : public ops::Block {
 
 }  // namespace
 
-std::unique_ptr<ops::Block> make_attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights) {
-  return std::make_unique<Attention>(context, kept, weights);
+std::unique_ptr<ops::Block> make_attention(Context& context, ops::Kept& kept, HostCache& host,
+                                           const ops::AttentionWeights& weights) {
+  return std::make_unique<Attention>(context, kept, host, weights);
 }
 
 }  // namespace terrace::gpu

@@ -9,12 +9,14 @@
 namespace terrace::gpu {
 
 class ExpertTiers;
+class HostCache;
 
 std::unique_ptr<ops::Read> make_norm(Context& context, const ops::NormWeights& weights);
 std::unique_ptr<ops::Read> make_hyper_read(Context& context, const ops::HyperWeights& weights);
 std::unique_ptr<ops::Injection> make_ngram(Context& context, ops::Kept& kept, const ops::NgramWeights& weights);
 std::unique_ptr<ops::Block> make_delta_net(Context& context, ops::Kept& kept, const ops::DeltaNetWeights& weights);
-std::unique_ptr<ops::Block> make_attention(Context& context, ops::Kept& kept, const ops::AttentionWeights& weights);
+std::unique_ptr<ops::Block> make_attention(Context& context, ops::Kept& kept, HostCache& host,
+                                           const ops::AttentionWeights& weights);
 std::unique_ptr<ops::Block> make_feed_forward(Context& context, const ops::FeedForwardWeights& weights);
 /// Without `tiers` its experts are resident.
 /// Decode steps count each expert's rows in `uses`.

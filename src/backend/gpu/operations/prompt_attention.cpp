@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backend/gpu/kernels/wide_arguments.h"
+#include "backend/gpu/operations/cache_twins.h"
 
 namespace terrace::gpu {
 namespace {
@@ -62,11 +63,11 @@ void launch_flash(Context& context, const kernels::FlashWork& work, int queries,
   };
   if (context.runtime().chip().wide_kernels && work.layer.cache.head_size == kSize) {
     const kernels::WideFlash<kSize> task{.work = work};
-    return context.launch(stage, task, grid(task.kQueries), task.kSharedBytes);
+    return launch_for(work.layer.cache, context, stage, task, grid(task.kQueries), task.kSharedBytes);
   }
   const kernels::Flash<kSize> task{.work = work};
   const int teams = teams_that_fit(context, task, std::min(+task.kMaxTeams, ceil_div(queries, 16)));
-  context.launch(stage, task, grid(16 * teams), task.shared_bytes(teams), teams);
+  launch_for(work.layer.cache, context, stage, task, grid(16 * teams), task.shared_bytes(teams), teams);
 }
 
 }  // namespace
@@ -80,7 +81,9 @@ PromptSelection lay_out_selection(const Context& context, Workspace& workspace, 
 }
 
 void attend_prompt(Context& context, const ops::Step& step, const AttentionLayer& layer,
-                   const PromptSelection& selection, const Input& out) {
+                   const PromptSelection& selection, HostCache* host, const Input& out) {
+  AttentionLayer on_device = layer;
+  if (host != nullptr) on_device.cache = host->staged(layer.cache);
   const IndexerLayer& indexer = layer.indexer;
   const int selecting = first_selecting(context, indexer), gathering = first_gathering(context, indexer);
   const int group = layer.heads / layer.cache.heads;
@@ -93,14 +96,15 @@ void attend_prompt(Context& context, const ops::Step& step, const AttentionLayer
              selection.scores);
     }
     const int shared_rows = rows_before(gathering);
+    if (host != nullptr) host->stage(layer, run, first_row, shared_rows == 0);
     if (shared_rows < run.count) {
-      const kernels::Attend task{.layer = layer,
+      const kernels::Attend task{.layer = on_device,
                                  .first_row = first_row + shared_rows,
                                  .rows = run.count - shared_rows,
                                  .rows_each = 1,
                                  .out = out};
-      context.launch({"attention.gather"}, task, {task.rows, layer.cache.heads * ceil_div(group, +task.kQueries)},
-                     task.shared_bytes());
+      launch_gathering(context, {"attention.gather"}, task, {},
+                       {task.rows, layer.cache.heads * ceil_div(group, +task.kQueries)});
     }
     if (rows_before(selecting) < shared_rows) marked_end = std::max(marked_end, run.position + shared_rows);
     most_shared_rows = std::max(most_shared_rows, shared_rows);
@@ -115,7 +119,7 @@ void attend_prompt(Context& context, const ops::Step& step, const AttentionLayer
   }
   const auto launch =
       layer.cache.head_size <= 128 || context.runtime().chip().amd ? launch_flash<128> : launch_flash<256>;
-  launch(context, {layer, marks, gathering, out}, most_shared_rows * group, static_cast<int>(step.runs.size()));
+  launch(context, {on_device, marks, gathering, out}, most_shared_rows * group, static_cast<int>(step.runs.size()));
 }
 
 }  // namespace terrace::gpu

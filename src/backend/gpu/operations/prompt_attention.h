@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backend/gpu/context.h"
-#include "backend/gpu/kernels/arguments.h"
+#include "backend/gpu/host_cache.h"
 
 namespace terrace::gpu {
 
@@ -14,8 +13,8 @@ struct PromptSelection {
 
 PromptSelection lay_out_selection(const Context& context, Workspace& workspace, const kernels::IndexerLayer& indexer);
 
-/// Selects blocks for a prompt step's prepared rows, and attends to them.
+/// Selects blocks for a prompt step's prepared rows, and attends to them. `host` is null unless it has the pages.
 void attend_prompt(Context& context, const ops::Step& step, const kernels::AttentionLayer& layer,
-                   const PromptSelection& selection, const Input& out);
+                   const PromptSelection& selection, HostCache* host, const Input& out);
 
 }  // namespace terrace::gpu
