@@ -21,7 +21,7 @@ int64_t process_figure(const char* path, std::string_view label) {
 }
 
 Json gpu_figures(const Footprint& footprint) {
-  const MemoryPlan::Vram& plan = footprint.plan.vram;
+  const VramPlan& plan = footprint.plan.vram;
   if (plan.limit_bytes == 0) return nullptr;
   return {{"bytes", footprint.vram_bytes}, {"limit_bytes", plan.limit_bytes}, {"expert_bytes", plan.expert_bytes}};
 }
