@@ -42,7 +42,8 @@ struct Layers {
     for (int e = 0; e < kExperts; ++e) mixture.experts.push_back(expert());
   }
 
-  static constexpr int kExperts = 40;
+  /// Enough to fill all the memory that they may borrow.
+  static constexpr int kExperts = 400;
   contract::RandomWeights random{9};
   std::vector<ops::AttentionWeights> attentions;
   ops::MixtureWeights mixture;
