@@ -1,3 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing)
 terrace_layer(base fmt::fmt Threads::Threads)
+target_link_libraries(terrace_base PRIVATE PkgConfig::URING)

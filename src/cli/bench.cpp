@@ -35,6 +35,38 @@ void count_tiers(const ops::TierStatistics& before, const ops::TierStatistics& a
   run.prompt.tiers.streamed_bytes = after.streamed_bytes - before.streamed_bytes;
 }
 
+using Traffic = ops::StoreStatistics::Traffic;
+
+void add_traffic(Traffic& total, const Traffic& more, int sign = 1) {
+  for (const auto count : {&Traffic::hits, &Traffic::misses, &Traffic::missed_bytes, &Traffic::read_bytes}) {
+    total.*count += sign * more.*count;
+  }
+  total.waiting_seconds += sign * more.waiting_seconds;
+}
+
+/// Of all stores together. Nothing if no expert is read from disk.
+std::optional<ops::StoreStatistics> store_statistics(ops::Observable& device) {
+  using Counts = ops::StoreStatistics;
+  std::optional<Counts> total;
+  for (const ops::ExpertStore* store : device.expert_stores()) {
+    const Counts own = store->statistics();
+    if (!total) total.emplace().method = own.method;
+    for (const auto count : {&Counts::slots, &Counts::experts, &Counts::guesses, &Counts::right_guesses}) {
+      *total.*count += own.*count;
+    }
+    add_traffic(total->prompt, own.prompt);
+    add_traffic(total->decode, own.decode);
+  }
+  return total;
+}
+
+void count_disk(const ops::StoreStatistics& before, const ops::StoreStatistics& after, Run& run) {
+  add_traffic(run.prompt.disk = after.prompt, before.prompt, -1);
+  add_traffic(run.decode.disk = after.decode, before.decode, -1);
+  run.decode.disk_guesses = after.guesses - before.guesses;
+  run.decode.right_disk_guesses = after.right_guesses - before.right_guesses;
+}
+
 /// FNV-1a, a token at a time.
 uint32_t checksum(const std::map<RequestId, std::vector<int32_t>>& replies) {
   uint32_t hash = 0x811c9dc5;
@@ -82,6 +114,7 @@ class Bench {
     Run run;
     std::map<RequestId, std::vector<int32_t>> replies;
     const std::optional<ops::TierStatistics> before = engine_.device().tier_statistics();
+    const std::optional<ops::StoreStatistics> stored = store_statistics(engine_.device());
     const Stopwatch stopwatch;
     for (double step_start = 0; !engine_.idle();) {
       const StepResult& step = engine_.step();
@@ -100,6 +133,7 @@ class Bench {
       step_start = now;
     }
     if (before) count_tiers(*before, engine_.device().tier_statistics().value(), run);
+    if (stored) count_disk(*stored, store_statistics(engine_.device()).value(), run);
     if (!replies.empty()) run.tokens = replies.begin()->second;
     run.checksum = checksum(replies);
     return run;
@@ -197,6 +231,9 @@ void run_bench(const Arguments& arguments) {
   setup.vram_bytes = engine->vram_bytes();
   setup.ram_bytes = bench::peak_resident_bytes();
   setup.bandwidth = device.measure_bandwidth();
+  setup.kv = device.kv_traffic();
+  setup.store = bench::store_statistics(device);
+  if (setup.store) setup.disk_bandwidth = device.expert_stores().front()->measure_disk();
   engine.reset();  // its threads would disturb the next measurement
   if (setup.tiers) setup.host_bandwidth = measure_host_bandwidth(options);
   arguments.json ? print_json(setup, results) : print_table(setup, results);

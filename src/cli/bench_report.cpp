@@ -23,7 +23,19 @@ std::optional<double> decode_limit_share(const Setup& setup, const Result& resul
   if (setup.bandwidth == 0 || decode.steps == 0) return std::nullopt;
   double floor = result.step_bytes / setup.bandwidth;
   if (setup.tiers) floor += result.missed_step_bytes() / (setup.host_bandwidth + setup.tiers->link_rate);
+  if (setup.store) floor += decode.per_step(decode.disk.missed_bytes) / setup.disk_bandwidth;
   return floor * static_cast<double>(decode.steps) / decode.seconds;
+}
+
+/// The share of a phase's time that the disk would need for its misses, if nothing else took any.
+double disk_limit_share(const Setup& setup, const Phase& phase) {
+  return phase.steps > 0 ? static_cast<double>(phase.disk.missed_bytes) / setup.disk_bandwidth / phase.seconds : 0;
+}
+
+Json json_of_disk(const Setup& setup, const Phase& phase) {
+  return {{"step_hits", phase.per_step(phase.disk.hits)}, {"step_misses", phase.per_step(phase.disk.misses)},
+          {"missed_bytes", phase.disk.missed_bytes},      {"read_bytes", phase.disk.read_bytes},
+          {"waiting_s", phase.disk.waiting_seconds},      {"disk_limit_share", disk_limit_share(setup, phase)}};
 }
 
 std::optional<double> expert_hit_rate(const Setup& setup, const Result& result) {
@@ -91,6 +103,19 @@ Json json_of(const Setup& setup, const Result& result) {
                             {"pcie_frac", tiers->link_share},
                             {"pinning", tiers->pinning}};
   }
+  if (const auto [wanted, found, fetched] = setup.kv; wanted > 0) {
+    json["kv_blocks"] = {{"wanted", wanted}, {"found", found}, {"fetched", fetched}};
+  }
+  if (const auto& store = setup.store) {
+    json["expert_store"] = {{"slots", store->slots},
+                            {"experts", store->experts},
+                            {"method", store->method},
+                            {"disk_bandwidth_bytes_s", setup.disk_bandwidth},
+                            {"prompt", json_of_disk(setup, result.run.prompt)},
+                            {"decode", json_of_disk(setup, decode)},
+                            {"guesses", decode.disk_guesses},
+                            {"right_guesses", decode.right_disk_guesses}};
+  }
   for (const ops::StageTime& stage : result.stages) {
     json["stages"].push_back({{"path", path_name(stage.path)},
                               {"name", stage.name},
@@ -125,6 +150,13 @@ void print_stages(std::vector<ops::StageTime> stages, ops::Path path, const Phas
   }
 }
 
+void print_disk(const Setup& setup, const Phase& phase) {
+  if (!setup.store) return;
+  print(fmt::format("disk    {:.1f} of the {:.1f} experts that a step asks of RAM, at {:.0f}% of the disk's speed\n",
+                    phase.per_step(phase.disk.misses), phase.per_step(phase.disk.hits + phase.disk.misses),
+                    100 * disk_limit_share(setup, phase)));
+}
+
 void print_decode(const Setup& setup, const Result& result) {
   const Job& job = result.job;
   const Phase& decode = result.run.decode;
@@ -144,12 +176,17 @@ void print_decode(const Setup& setup, const Result& result) {
       floor += fmt::format(", and {:.3f} GB of misses at {:.0f} + {:.0f} GB/s", result.missed_step_bytes() / 1e9,
                            setup.host_bandwidth / 1e9, setup.tiers->link_rate / 1e9);
     }
+    if (setup.store) {
+      floor += fmt::format(", and {:.3f} GB from disk at {:.2f} GB/s", decode.per_step(decode.disk.missed_bytes) / 1e9,
+                           setup.disk_bandwidth / 1e9);
+    }
     print(fmt::format("limit   decoding reaches {:.0f}% of it ({})\n", 100 * *share, floor));
   }
   if (const std::optional<double> rate = expert_hit_rate(setup, result); rate && setup.tiers) {
     print(fmt::format("hits    {:.1f}%; of a step's misses, {:.1f} run on the CPU and {:.1f} cross the link\n",
                       100 * *rate, decode.per_step(decode.tiers.on_host), decode.per_step(decode.tiers.over_link)));
   }
+  print_disk(setup, decode);
 }
 
 void print_tokens(const Run& run) {
@@ -174,11 +211,16 @@ void print_table(const Setup& setup, std::span<const Result> results) {
   if (const auto& tiers = setup.tiers) {
     print(fmt::format("cache   {} of {} experts; {}\n", tiers->slots, tiers->experts, tiers->pinning));
   }
+  if (const auto& store = setup.store) {
+    print(fmt::format("store   {} of {} experts; {}, {:.2f} GB/s\n", store->slots, store->experts, store->method,
+                      setup.disk_bandwidth / 1e9));
+  }
   for (const Result& result : results) {
     const Run& run = result.run;
     if (results.size() > 1) print("\n");
     print(fmt::format("prompt  {:.1f} tok/s ({} x {} tokens)\n", run.prompt.rate(), result.job.parallel,
                       result.job.prompt));
+    print_disk(setup, run.prompt);
     if (run.decode.steps > 0) print_decode(setup, result);
     if (!run.tokens.empty()) print_tokens(run);
     print_stages(result.stages, ops::Path::prompt, run.prompt);

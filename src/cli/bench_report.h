@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/device.h"
+#include "ops/store.h"
 
 namespace terrace::cli::bench {
 
@@ -19,7 +20,9 @@ struct Phase {
   int64_t steps = 0, tokens = 0;
   int64_t sequences = 0, guesses = 0;  ///< summed over the steps
   double seconds = 0;
-  ops::TierStatistics tiers;  ///< what the run added to the counts of this path
+  ops::TierStatistics tiers;           ///< what the run added to the counts of this path
+  ops::StoreStatistics::Traffic disk;  ///< likewise
+  int64_t disk_guesses = 0, right_disk_guesses = 0;
 
   double per_step(int64_t total) const {
     return steps > 0 ? static_cast<double>(total) / static_cast<double>(steps) : 0;
@@ -50,7 +53,9 @@ struct Setup {
   int64_t vram_bytes = 0, ram_bytes = 0;
   ops::Capacity capacity;
   std::optional<ops::TierStatistics> tiers;
-  double bandwidth = 0, host_bandwidth = 0;
+  ops::KvTraffic kv;  ///< of all runs
+  std::optional<ops::StoreStatistics> store;
+  double bandwidth = 0, host_bandwidth = 0, disk_bandwidth = 0;
 };
 
 /// Prints an object a line.

@@ -72,6 +72,7 @@ void print_json(const Report& report) {
                                     {"vram_resident_bytes", vram.resident_bytes},
                                     {"ram_bytes", ram.total()},
                                     {"ram_prefix_cache_bytes", ram.prefix_bytes},
+                                    {"ram_store_bytes", ram.store_bytes},
                                     {"ram_limit_bytes", ram.limit_bytes},
                                     {"ram_holds_weights", ram.holds_weights},
                                     {"cards", describe_cards(report)},
@@ -138,8 +139,11 @@ void print_table(const Report& report) {
              ram.working_bytes - vram.host_bytes - lineup.plans.reserve().ram_bytes);
   if (vram.host_bytes > 0) print_line("  context", vram.host_bytes, "pinned");
   print_line("  prefix cache", ram.prefix_bytes, "at most");
-  print_line("  weights", ram.weight_bytes,
-             ram.holds_weights ? "" : "too many to keep, so steps will wait for the disk");
+  const bool is_paged = !ram.holds_weights && ram.store_bytes == 0;
+  print_line("  weights", ram.weight_bytes, is_paged ? "too many to keep, so steps will wait for the disk" : "");
+  if (ram.store_bytes == 0) return;
+  const int64_t percent = std::min<int64_t>(100 * ram.store_bytes / report.weights.experts, 100);
+  print_line("  expert store", ram.store_bytes, fmt::format("{}% of the experts; others are read from disk", percent));
 }
 
 Report report_on_encoders(const Lineup& lineup) {

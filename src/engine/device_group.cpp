@@ -48,7 +48,9 @@ MemoryPlan plan_of_card(MemoryPlan plan, size_t card) {
   int64_t uncached = 0;
   for (const MemoryPlan::Part& part : plan.cards) uncached += uncached_bytes(part.vram);
   plan.vram = plan.cards[card].vram;
-  [[maybe_unused]] const double share = share_of(uncached_bytes(plan.vram), uncached);
+  const double share = share_of(uncached_bytes(plan.vram), uncached);
+  const auto own = static_cast<int64_t>(share * static_cast<double>(plan.ram.store_bytes));
+  plan.ram.store_bytes = plan.vram.cached && plan.ram.store_bytes > 0 ? std::max<int64_t>(own, 1) : 0;
   return plan;
 }
 
@@ -81,8 +83,10 @@ DeviceGroup::DeviceGroup(const model::Checkpoint& checkpoint, std::span<const st
   const auto done_after = [&](int64_t bytes) {
     return 1 - share_of(tiered - bytes, sizes.dense + std::max(sizes.experts, tiered));
   };
-  placement_ = {
-      .parts = {}, .releases_pages = plan.ram.releases_pages, .made = progress_within(options, 0, done_after(0))};
+  placement_ = {.parts = {},
+                .releases_pages = plan.ram.releases_pages,
+                .drops_cache = plan.ram.store_bytes > 0,
+                .made = progress_within(options, 0, done_after(0))};
 
   for (size_t i = 0; i < names.size(); ++i) {
     const MemoryPlan own = plan_of_card(plan, i);

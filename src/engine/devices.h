@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "engine/options.h"
+#include "memory/expert_cache.h"
 #include "model/checkpoint.h"
 #include "ops/device.h"
 
@@ -28,7 +29,7 @@ std::shared_ptr<ops::HostExperts> open_host_experts(const EngineOptions& options
 /// `host` is for devices that share one; without it a device gets its own.
 std::unique_ptr<ops::Device> open_device(const model::Checkpoint& checkpoint, std::string_view name,
                                          const MemoryPlan& plan, const EngineOptions& options,
-                                         std::shared_ptr<ops::CachePolicy> cache,
+                                         std::shared_ptr<ExpertCache> cache,
                                          std::shared_ptr<ops::HostExperts> host = nullptr);
 
 }  // namespace terrace

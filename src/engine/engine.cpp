@@ -43,7 +43,10 @@ Pacing pacing_of(const MemoryPlan& plan, const EngineOptions& options) {
 
 MemoryPlan plan_and_warn(const Survey& surveyed, const EngineOptions& options) {
   MemoryPlan plan = make_plan(surveyed.inputs);
-  if (!plan.ram.holds_weights) {
+  if (plan.ram.store_bytes > 0) {
+    options.warn(
+        fmt::format("RAM keeps {} MiB of experts, and the others are read from disk", plan.ram.store_bytes >> 20));
+  } else if (!plan.ram.holds_weights) {
     options.warn(fmt::format("the model wants {} MiB of RAM and can have {}, so it will wait for the disk",
                              plan.ram.total() >> 20, plan.ram.limit_bytes >> 20));
   }
@@ -199,7 +202,7 @@ Engine::Engine(const model::Checkpoint& checkpoint, const EngineOptions& options
     : state_(std::make_unique<State>(checkpoint, options)) {
   options.loading(1);
   set_draft_window(options.draft_window);
-  if (const auto tiers = device().tier_statistics(); tiers && tiers->link_rate == 0) {
+  if (const auto tiers = device().tier_statistics(); tiers && tiers->pinning == "not pinned") {
     options.warn("the experts are not pinned in RAM, so the CPU computes every miss and prompts are slower");
   }
 }

@@ -27,7 +27,8 @@ void check_gpu_entry(std::string_view entry) try {
   gpu::parse_policy(entry.empty() ? "=" : entry);
 } catch (const Error& error) {
   if (!std::string_view(error.what()).starts_with("unknown policy key")) throw;
-  fail("{}, and also host, mtp-attention, mtp-norm, mtp-shortlist, mtp-stop, suffix and table", error.what());
+  fail("{}, and also host, mtp-attention, mtp-norm, mtp-shortlist, mtp-stop, prefetch, suffix, table and uring",
+       error.what());
 }
 
 }  // namespace
@@ -61,6 +62,10 @@ EnginePolicy parse_engine_policy(std::string_view text) {
       policy.draft_head.shortlist = is_on(key, value);
     } else if (key == "mtp-stop") {
       policy.stops_early = is_on(key, value);
+    } else if (key == "prefetch") {
+      policy.prefetch = pick<std::optional<bool>>(key, value, {{"auto", std::nullopt}, {"on", true}, {"off", false}});
+    } else if (key == "uring") {
+      policy.uses_ring = is_on(key, value);
     } else if (key == "suffix") {
       policy.suffixes = is_on(key, value);
     } else if (key == "table") {

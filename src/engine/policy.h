@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,9 @@ struct EnginePolicy {
   std::string gpu;   ///< the keys that `gpu::parse_policy` takes
 
   bool uses_table = true;  ///< whether the commands read the table of `terrace tune`
+
+  std::optional<bool> prefetch;  ///< whether decode steps read experts from disk on a guess; by default, if that pays
+  bool uses_ring = true;         ///< whether experts are read from disk by io_uring, where the system allows it
 
   model::DraftHeadChoice draft_head;  ///< how to run one, and not where it is
   bool stops_early = true;            ///< whether the head stops guessing where it is unsure

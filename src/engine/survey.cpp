@@ -31,12 +31,13 @@ ops::MemoryNeeds count_on_card(const model::Checkpoint& checkpoint, const ops::C
   return needs;
 }
 
-/// A step's rows of the two tables, gathered and then staged, and its logits.
+/// A step's rows of the two tables, gathered and then staged, its logits, and the cache of n-gram rows.
 int64_t step_ram(const model::Checkpoint& checkpoint, const ops::Capacity& capacity) {
   const model::Config& config = checkpoint.config();
   const auto& table = checkpoint.weights().ngram_table;
   const int64_t table_values = config.width + (table ? table->columns * table->hash.heads() : 0);
-  return kFloatBytes * (2 * table_values * capacity.rows + int64_t{config.vocabulary} * capacity.outputs);
+  return kFloatBytes * (2 * table_values * capacity.rows + int64_t{config.vocabulary} * capacity.outputs) +
+         model::StepTables::reader_bytes(checkpoint.weights(), capacity.rows);
 }
 
 /// What a device that works in RAM adds. Its operations keep a rounded copy of each input, hence the doubling.
@@ -51,23 +52,23 @@ PlanInputs inputs_for(const model::Checkpoint& checkpoint, const EngineOptions& 
                       const std::vector<std::string>& devices) {
   const bool on_gpu = is_gpu(devices.front());
   const model::Footprint sizes = model::footprint(checkpoint.weights());
-  ModelNeeds needs{
-      .weights = {sizes.dense, sizes.experts, checkpoint.weights().embeddings.bytes(), sizes.largest_layer},
-      .on_card =
-          [&checkpoint, reserve = options.reserve](const ops::Capacity& capacity, LayerSpan layers) {
-            ops::MemoryNeeds counted = count_on_card(checkpoint, capacity, layers);
-            if (layers.first == 0) counted.fixed_bytes += reserve.vram_bytes;
-            return counted;
-          },
-      .working_ram =
-          [&checkpoint, sizes, on_gpu, reserve = options.reserve](const ops::Capacity& capacity) {
-            return reserve.ram_bytes + step_ram(checkpoint, capacity) +
-                   (on_gpu ? 0 : device_ram(checkpoint.config(), sizes, capacity));
-          },
-      .layers = checkpoint.config().layers,
-      .resident_tokens = model::has_sparse_attention(checkpoint.weights())
-                             ? std::max(kResidentTokens, kResidentTokensEach * options.parallel)
-                             : 0};
+  ModelNeeds needs{.weights = {sizes.dense, sizes.experts, checkpoint.weights().embeddings.bytes(), sizes.largest_layer,
+                               devices.front() != "reference"},
+                   .on_card =
+                       [&checkpoint, reserve = options.reserve](const ops::Capacity& capacity, LayerSpan layers) {
+                         ops::MemoryNeeds counted = count_on_card(checkpoint, capacity, layers);
+                         if (layers.first == 0) counted.fixed_bytes += reserve.vram_bytes;
+                         return counted;
+                       },
+                   .working_ram =
+                       [&checkpoint, sizes, on_gpu, reserve = options.reserve](const ops::Capacity& capacity) {
+                         return reserve.ram_bytes + step_ram(checkpoint, capacity) +
+                                (on_gpu ? 0 : device_ram(checkpoint.config(), sizes, capacity));
+                       },
+                   .layers = checkpoint.config().layers,
+                   .resident_tokens = model::has_sparse_attention(checkpoint.weights())
+                                          ? std::max(kResidentTokens, kResidentTokensEach * options.parallel)
+                                          : 0};
   return {workload_of(options, checkpoint.config().context, on_gpu), options.budgets,
           survey_machine(devices, checkpoint.bytes_held_in_ram()), std::move(needs)};
 }

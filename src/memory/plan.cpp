@@ -88,14 +88,18 @@ class Planner {
 
   std::optional<MemoryPlan> best(int context) const {
     const Workload::Range chunk = in_.workload.chunk;
-    for (const int rows : halvings({chunk.least, std::min(chunk.most, context)})) {
-      if (const MemoryPlan plan = lay_out(context, rows); !plan.vram.cached && fits(plan)) return plan;
-    }
     const MemoryPlan smallest = leanest(context);
+    // No chunk is worth sending experts to the disk.
+    const auto suits = [&](const MemoryPlan& plan) {
+      return fits(plan) && (plan.ram.store_bytes == 0 || smallest.ram.store_bytes > 0);
+    };
+    for (const int rows : halvings({chunk.least, std::min(chunk.most, context)})) {
+      if (const MemoryPlan plan = lay_out(context, rows); !plan.vram.cached && suits(plan)) return plan;
+    }
     if (!fits(smallest)) return std::nullopt;
     for (const int rows : halvings({chunk.least, std::min(in_.workload.streaming_chunk, context)})) {
       const MemoryPlan plan = lay_out(context, rows);
-      if (fits(plan) && plan.vram.expert_bytes >= smallest.vram.expert_bytes / kKeptShare) return plan;
+      if (suits(plan) && plan.vram.expert_bytes >= smallest.vram.expert_bytes / kKeptShare) return plan;
     }
     return smallest;
   }
@@ -110,7 +114,8 @@ class Planner {
       sizes.pages = contexts * base.capacity.pages;
       const MemoryPlan plan = lay_out(sizes);
       const int64_t taken = base.vram.expert_bytes - plan.vram.expert_bytes;
-      if (fits(plan) && is_as_fast(plan, base) && taken <= most_taken) return plan;
+      const bool keeps_store = base.ram.store_bytes - plan.ram.store_bytes <= base.ram.store_bytes / kPoolShare;
+      if (fits(plan) && is_as_fast(plan, base) && taken <= most_taken && keeps_store) return plan;
     }
     return base;
   }

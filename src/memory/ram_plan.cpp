@@ -11,10 +11,11 @@ constexpr int64_t kProgramBytes = int64_t{160} << 20;
 constexpr int64_t kDriverRamBytes = int64_t{640} << 20;
 /// Pinned weights leave this much to the rest of the system.
 constexpr int64_t kLeftRamBytes = int64_t{1} << 30;
+/// A store takes all that it may, so it leaves one part in this many if that is more.
+constexpr int kLeftByStoreShare = 16;
 
-}  // namespace
-
-RamPlan plan_ram(const RamInputs& in) {
+/// With every weight read where its file is mapped.
+RamPlan plan_in_place(const RamInputs& in) {
   const WeightSizes& weights = in.weights;
   const bool on_card = in.cards > 0;
   const int64_t all_weights = weights.dense_bytes + weights.expert_bytes + weights.table_bytes;
@@ -39,6 +40,34 @@ RamPlan plan_ram(const RamInputs& in) {
   ram.may_copy_experts &= (ram.releases_pages ? ram.total() : untrimmed) + weights.expert_bytes <= *in.budget;
   // The system keeps mapped weights within what the machine has by evicting them, but it knows nothing of a budget.
   if (ram.releases_pages && in.budget == ram.limit_bytes) ram.least_bytes = ram.total() + weights.largest_layer_bytes;
+  return ram;
+}
+
+}  // namespace
+
+RamPlan plan_ram(const RamInputs& in) {
+  const RamPlan in_place = plan_in_place(in);
+  const int64_t experts = in.cards > 0 ? in.tiered_bytes : in.weights.expert_bytes;
+  const bool works = in_place.least_bytes <= in_place.limit_bytes;
+  // Nothing is gained by a copy of files that live in RAM.
+  if (works && (in_place.holds_weights || in.held_model_bytes > 0)) return in_place;
+  if (experts == 0 || !in.weights.storable) return in_place;
+
+  RamPlan ram{.limit_bytes = std::min(in.machine_bytes, in.budget.value_or(INT64_MAX)),
+              .working_bytes = in_place.working_bytes,
+              .weight_bytes = in_place.weight_bytes - experts,
+              .prefix_bytes = in.prefix_bytes,
+              .holds_weights = false,
+              .releases_pages = true,
+              .may_copy_experts = false};
+  // Loading touches a layer at a time, before the store takes that room.
+  ram.least_bytes = ram.total() + in.weights.largest_layer_bytes;
+  // The system's own paging needs less than that.
+  if (ram.least_bytes > ram.limit_bytes && (works || in_place.least_bytes < ram.least_bytes)) return in_place;
+
+  const int64_t left = std::max(kLeftRamBytes, in.machine_bytes / kLeftByStoreShare);
+  const int64_t spare = std::min(ram.limit_bytes, in.machine_bytes - left) - ram.total();
+  ram.store_bytes = std::max(std::min(spare, experts), in.weights.largest_layer_bytes);
   return ram;
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/direct_file.h"
 #include "base/error.h"
+#include "base/file_watch.h"
 #include "model/architecture.h"
 #include "model/draft_layers.h"
 #include "model/draft_search.h"
@@ -29,9 +31,13 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const DraftHeadChoice&
   open(path, Purpose::chat);
   if (draft_head.where == DraftHeadChoice::Where::file) load_draft_head(draft_head.file, false, draft_head);
   if (draft_head.where == DraftHeadChoice::Where::search) search_for_draft_head(path, draft_head);
+  watch_files();
 }
 
-Checkpoint::Checkpoint(const std::filesystem::path& path, Purpose purpose) { open(path, purpose); }
+Checkpoint::Checkpoint(const std::filesystem::path& path, Purpose purpose) {
+  open(path, purpose);
+  watch_files();
+}
 
 void Checkpoint::open(const std::filesystem::path& path, Purpose purpose) {
   std::error_code reported_on_opening;
@@ -83,13 +89,25 @@ void Checkpoint::search_for_draft_head(const std::filesystem::path& model, const
 
 Checkpoint::~Checkpoint() = default;
 
-void Checkpoint::release_pages() const {
-  source_->release_pages();
-  if (draft_source_) draft_source_->release_pages();
+void Checkpoint::watch_files() {
+  files_ = source_->files();
+  if (draft_source_) std::ranges::copy(draft_source_->files(), std::back_inserter(files_));
+  watch_ = std::make_unique<FileWatch>(files_);
+}
+
+void Checkpoint::guard(const std::function<void()>& work) const { watch_->guard(work); }
+
+void Checkpoint::release_pages(bool drop_cache) const {
+  for (const File* file : files_) {
+    file->release_pages();
+    if (drop_cache) drop_from_page_cache(*file);
+  }
 }
 
 int64_t Checkpoint::bytes_held_in_ram() const {
-  return source_->bytes_held_in_ram() + (draft_source_ ? draft_source_->bytes_held_in_ram() : 0);
+  int64_t bytes = 0;
+  for (const File* file : files_) bytes += file->bytes_held_in_ram();
+  return bytes;
 }
 
 const Gguf* Checkpoint::gguf() const { return source_->gguf(); }

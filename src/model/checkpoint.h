@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,8 +11,9 @@
 #include "model/weights.h"
 
 namespace terrace {
+class FileWatch;
 class Gguf;
-}
+}  // namespace terrace
 
 namespace terrace::model {
 
@@ -47,13 +49,21 @@ class Checkpoint {
   /// Null for a folder of safetensors.
   const Gguf* gguf() const;
 
-  /// Takes the files' pages out of the process's resident memory. Every view stays valid.
-  void release_pages() const;
+  /// Those that have tensors, the draft head's included.
+  const std::vector<const File*>& files() const { return files_; }
+
+  /// Runs `work`, which reads weights. Fails, and does not crash, if a file shrinks, changes or cannot be read.
+  void guard(const std::function<void()>& work) const;
+
+  /// Takes the files' pages out of the process's resident memory, and with `drop_cache` out of the system's page cache
+  /// too. Every view stays valid.
+  void release_pages(bool drop_cache = false) const;
   /// Of files on tmpfs and the like.
   int64_t bytes_held_in_ram() const;
 
  private:
   void open(const std::filesystem::path& path, Purpose purpose);
+  void watch_files();
   /// From the GGUF at `path`, or from the model's own files. A failure leaves everything as it was.
   void load_draft_head(const std::filesystem::path& path, bool own_files, const DraftHeadChoice& choice);
   void search_for_draft_head(const std::filesystem::path& model, const DraftHeadChoice& choice);
@@ -64,6 +74,8 @@ class Checkpoint {
   std::vector<std::string> ignored_draft_heads_;
   Config config_;
   Weights weights_;
+  std::vector<const File*> files_;
+  std::unique_ptr<FileWatch> watch_;
 };
 
 }  // namespace terrace::model

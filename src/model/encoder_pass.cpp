@@ -13,17 +13,20 @@ constexpr int kMostGatherers = 8, kRowsPerGather = 64;
 
 EncoderPass::EncoderPass(const Checkpoint& checkpoint, ops::Device& device, const ops::Capacity& capacity,
                          bool release_pages)
-    : table_(checkpoint.weights().embeddings),
+    : checkpoint_(checkpoint),
+      table_(checkpoint.weights().embeddings),
       device_(device),
       residual_{device.make_rows(table_.columns), device.make_rows(1), device.make_rows(table_.columns)},
       x_(device.make_rows(table_.columns)),
       hidden_(int64_t{capacity.outputs} * table_.columns) {
-  for (const LayerWeights& layer : checkpoint.weights().layers) {
-    layers_.emplace_back(device, layer);
-    if (release_pages) checkpoint.release_pages();
-  }
-  last_read_ = make_any(device, checkpoint.weights().head_read);
-  device.finish_loading();
+  checkpoint.guard([&] {
+    for (const LayerWeights& layer : checkpoint.weights().layers) {
+      layers_.emplace_back(device, layer);
+      if (release_pages) checkpoint.release_pages();
+    }
+    last_read_ = make_any(device, checkpoint.weights().head_read);
+    device.finish_loading();
+  });
   if (device.inbox() == nullptr) {
     embeddings_.resize(capacity.rows * table_.row_bytes());
   } else {
@@ -33,12 +36,14 @@ EncoderPass::EncoderPass(const Checkpoint& checkpoint, ops::Device& device, cons
 
 std::span<const float> EncoderPass::run(ops::Step& step, std::span<const int32_t> tokens) {
   std::byte* rows = embeddings_.empty() ? device_.inbox() : embeddings_.data();
-  gather(tokens, rows);
   step.embeddings = {table_.type, table_.columns, static_cast<int>(tokens.size()), rows};
   ops::Step outputs;
   outputs.path = step.path;
   outputs.embeddings.rows = static_cast<int>(step.outputs.size());
-  device_.run(step, [&] { apply_layers(step, outputs); });
+  checkpoint_.guard([&] {
+    gather(tokens, rows);
+    device_.run(step, [&] { apply_layers(step, outputs); });
+  });
 
   const std::span<float> hidden = std::span(hidden_).first(step.outputs.size() * table_.columns);
   device_.read(x_, hidden);

@@ -28,6 +28,7 @@ class EncoderPass {
   void gather(std::span<const int32_t> tokens, std::byte* rows);
   void apply_layers(const ops::Step& step, const ops::Step& outputs);
 
+  const Checkpoint& checkpoint_;
   MatrixView table_;
   ops::Device& device_;
   std::vector<Layer> layers_;

@@ -8,22 +8,28 @@
 namespace terrace::model {
 
 Model::Model(const Checkpoint& checkpoint, const Placement& placement, const ops::Capacity& capacity)
-    : vocabulary_(checkpoint.weights().embeddings.rows),
+    : checkpoint_(checkpoint),
+      vocabulary_(checkpoint.weights().embeddings.rows),
       capacity_(capacity),
       least_piece_rows_(placement.least_piece_rows),
       drivers_(static_cast<int>(placement.parts.size())),
       open_guesses_(capacity.sequences) {
-  const double all = checkpoint.config().layers + (checkpoint.weights().draft ? 2 : 1);
+  checkpoint.guard([&] { load(placement); });
+}
+
+void Model::load(const Placement& placement) {
+  const double all = checkpoint_.config().layers + (checkpoint_.weights().draft ? 2 : 1);
   int first = 0, made = 0;
   for (const auto& [device, layers] : placement.parts) {
-    stages_.emplace_back(checkpoint, *device, capacity, first, first + layers, [&] {
-      if (placement.releases_pages) checkpoint.release_pages();
+    stages_.emplace_back(checkpoint_, *device, capacity_, first, first + layers, [&] {
+      if (placement.releases_pages) checkpoint_.release_pages(placement.drops_cache);
       placement.made(++made / all);
     });
     first += layers;
   }
   // Only now, since a device may pin pages that it needs to keep.
   for (Stage& stage : stages_) stage.finish_loading();
+  if (placement.drops_cache) checkpoint_.release_pages(true);
 }
 
 void Model::forward(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) {
@@ -36,7 +42,9 @@ void Model::forward(ops::Path path, std::span<const Input> inputs, std::span<con
     fail("a step has {} rows from its runs' first outputs on, not up to {}", last, capacity_.rows);
   }
   for (const Input& input : inputs) open_guesses_[input.run.slot] = input.run.drafts;
-  for (int wave = 0; wave < std::ssize(pieces_) + stages - 1; ++wave) run_wave(path, wave);
+  checkpoint_.guard([&] {
+    for (int wave = 0; wave < std::ssize(pieces_) + stages - 1; ++wave) run_wave(path, wave);
+  });
   drafted_ = false;
 }
 
@@ -73,7 +81,7 @@ void Model::draft(std::span<const DraftInput> inputs) {
     run.count -= early;
     draft.kept -= early;
   }
-  stages_.back().draft_head()->follow(last, draft_inputs_);
+  checkpoint_.guard([&] { stages_.back().draft_head()->follow(last, draft_inputs_); });
 }
 
 void Model::check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const {

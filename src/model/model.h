@@ -21,6 +21,7 @@ struct Placement {
   /// With several parts, a prompt is cut into pieces of this many rows or more, so that all of them work at once.
   int least_piece_rows = 1;
   bool releases_pages = false;  ///< loading keeps only about one layer of the files in resident memory
+  bool drops_cache = false;     ///< and in the page cache too
   /// Gets the share of the layers and heads that have been made.
   std::function<void(double share)> made = [](double /*share*/) {};
 };
@@ -51,10 +52,12 @@ class Model {
   ops::Head& draft_logits() { return stages_.back().draft_head()->head(); }
 
  private:
+  void load(const Placement& placement);
   void check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const;
   void run_wave(ops::Path path, int wave);
   void draft_early(const Piece& piece);
 
+  const Checkpoint& checkpoint_;
   int vocabulary_;
   ops::Capacity capacity_;
   int least_piece_rows_;

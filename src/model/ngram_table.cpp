@@ -18,10 +18,20 @@ int64_t NgramHash::row(std::span<const int32_t> tokens, int head) const {
   return static_cast<int64_t>(head_offsets[head] + hash % head_sizes[head]);
 }
 
-void NgramTable::read(std::span<const int32_t> tokens, int head, std::byte* out) const {
-  const int64_t row = hash.row(tokens, head), bytes = row_bytes();
+int64_t NgramHash::rows() const {
+  uint64_t end = 0;
+  for (int head = 0; head < heads(); ++head) end = std::max(end, head_offsets[head] + head_sizes[head]);
+  return static_cast<int64_t>(end);
+}
+
+std::pair<const File*, int64_t> NgramTable::locate(int64_t row) const {
   const Part& part = *std::prev(std::ranges::upper_bound(parts, row, {}, &Part::first_row));
-  part.file->read(part.offset + (row - part.first_row) * bytes, {out, static_cast<size_t>(bytes)});
+  return {part.file, part.offset + (row - part.first_row) * row_bytes()};
+}
+
+void NgramTable::read(std::span<const int32_t> tokens, int head, std::byte* out) const {
+  const auto [file, offset] = locate(hash.row(tokens, head));
+  file->read(offset, {out, static_cast<size_t>(row_bytes())});
 }
 
 }  // namespace terrace::model

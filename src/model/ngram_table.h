@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "format/tensor_type.h"
@@ -20,6 +21,9 @@ struct NgramHash {
   int32_t boundary = 0;  ///< stands for whatever precedes this token, or the sequence
 
   int heads() const { return static_cast<int>(head_sizes.size()); }
+
+  /// Up to the last that it can choose.
+  int64_t rows() const;
 
   /// The head's row for the last of `tokens`.
   int64_t row(std::span<const int32_t> tokens, int head) const;
@@ -39,6 +43,9 @@ struct NgramTable {
   std::vector<Part> parts;
 
   int64_t row_bytes() const { return byte_size(type, columns); }
+
+  /// A row's file, and its offset there.
+  std::pair<const File*, int64_t> locate(int64_t row) const;
 
   /// Reads the head's `row_bytes()` for the last of `tokens`.
   void read(std::span<const int32_t> tokens, int head, std::byte* out) const;

@@ -1,7 +1,5 @@
 #include "model/source.h"
 
-#include <utility>
-
 #include "base/error.h"
 #include "model/architecture.h"
 
@@ -45,20 +43,12 @@ const Tensor& Source::take(std::string_view stored_name) {
   return *tensor;
 }
 
-int64_t Source::bytes_held_in_ram() const {
-  int64_t bytes = 0;
-  const File* last = nullptr;
+std::vector<const File*> Source::files() const {
+  std::vector<const File*> files;
   for (const Tensor& tensor : tensors()) {
-    if (std::exchange(last, tensor.file) != tensor.file) bytes += tensor.file->bytes_held_in_ram();
+    if (files.empty() || files.back() != tensor.file) files.push_back(tensor.file);
   }
-  return bytes;
-}
-
-void Source::release_pages() const {
-  const File* last = nullptr;
-  for (const Tensor& tensor : tensors()) {
-    if (std::exchange(last, tensor.file) != tensor.file) tensor.file->release_pages();
-  }
+  return files;
 }
 
 void Source::require_all_used() const {

@@ -89,8 +89,8 @@ class Source {
   /// The same for the draft head's tensors. A head that runs dense leaves its indexer.
   void require_draft_used() const;
 
-  void release_pages() const;
-  int64_t bytes_held_in_ram() const;
+  /// Those that have tensors.
+  std::vector<const File*> files() const;
 
  protected:
   virtual std::optional<int64_t> find_integer(std::string_view key) const = 0;

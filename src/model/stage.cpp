@@ -44,7 +44,7 @@ int64_t Stage::parcel_bytes() const {
 void Stage::finish_loading() {
   device_.finish_loading();
   if (!head_) parcel_ = device_.make_parcel(parcel_bytes() / int64_t{sizeof(float)});
-  if (embeds_ || injects_) tables_.emplace(weights_, most_rows_);
+  if (embeds_ || injects_) tables_.emplace(weights_, most_rows_, injects_);
 }
 
 void Stage::apply_layers() {
@@ -73,7 +73,6 @@ void Stage::run(ops::Path path, const Piece& piece) {
   if (head_) step_.outputs = piece.outputs;
   step_.embeddings.rows = rows_of(piece.inputs);
   if (tables_) tables_->gather(piece.inputs, step_);
-  if (!injects_) step_.ngrams = {};
 
   device_.run(step_, [this] { apply_layers(); });
   if (head_) return;

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "model/ngram_reader.h"
+
 namespace terrace::model {
 namespace {
 
@@ -13,15 +15,25 @@ constexpr int kRowsForReaders = 32;
 
 }  // namespace
 
-StepTables::StepTables(const Weights& weights, int most_rows)
-    : weights_(weights), embeddings_(most_rows * weights.embeddings.row_bytes()) {
-  if (const auto& table = weights.ngram_table) {
-    ngrams_.resize(most_rows * table->row_bytes() * table->hash.heads());
+StepTables::StepTables(const Weights& weights, int most_rows, bool with_ngrams)
+    : token_table_(weights.embeddings),
+      table_(with_ngrams && weights.ngram_table ? &*weights.ngram_table : nullptr),
+      embeddings_(most_rows * weights.embeddings.row_bytes()) {
+  if (table_ != nullptr) {
+    ngrams_.resize(most_rows * table_->row_bytes() * table_->hash.heads());
     readers_ = std::make_unique<ThreadPool>(kReaders);
+    if (!is_in_ram(*table_)) disk_ = std::make_unique<NgramReader>(*table_, int64_t{most_rows} * table_->hash.heads());
     // A table in many files has too many to open again, and its readers seldom meet at one.
-    for (int i = 0; i < kReaders && table->parts.size() == 1; ++i)
-      table_readers_.push_back(std::make_unique<FileReader>(*table->parts[0].file));
+    for (int i = 0; !disk_ && i < kReaders && table_->parts.size() == 1; ++i)
+      table_readers_.push_back(std::make_unique<FileReader>(*table_->parts[0].file));
   }
+}
+
+StepTables::~StepTables() = default;
+
+int64_t StepTables::reader_bytes(const Weights& weights, int most_rows) {
+  const auto& table = weights.ngram_table;
+  return table ? NgramReader::bytes_for(*table, int64_t{most_rows} * table->hash.heads()) : 0;
 }
 
 void StepTables::gather(std::span<const Input> inputs, ops::Step& step) {
@@ -30,29 +42,48 @@ void StepTables::gather(std::span<const Input> inputs, ops::Step& step) {
     for (int i = 1; i <= run.count; ++i) prefixes_.push_back(sequence.first(run.position + i));
   }
   const auto rows = static_cast<int>(prefixes_.size());
-  step.embeddings = {weights_.embeddings.type, weights_.embeddings.columns, rows, embeddings_.data()};
-  if (const auto& table = weights_.ngram_table) {
-    step.ngrams = {table->type, table->columns * table->hash.heads(), rows, ngrams_.data()};
+  step.embeddings = {token_table_.type, token_table_.columns, rows, embeddings_.data()};
+  if (table_ != nullptr) {
+    step.ngrams = {table_->type, table_->columns * table_->hash.heads(), rows, ngrams_.data()};
   }
   if (readers_ && rows >= kRowsForReaders) {
     readers_->for_each(rows, [this](int64_t row, int thread) { gather_row(row, thread); });
   } else {
     for (int row = 0; row < rows; ++row) gather_row(row, 0);
   }
+  if (disk_) read_from_disk(inputs);
+}
+
+void StepTables::read_from_disk(std::span<const Input> inputs) {
+  const NgramHash& hash = table_->hash;
+  const auto list = [&](std::span<const int32_t> tokens) {
+    for (int head = 0; head < hash.heads(); ++head) table_rows_.push_back(hash.row(tokens, head));
+  };
+  table_rows_.clear();
+  for (const std::span<const int32_t> tokens : prefixes_) list(tokens);
+  disk_->read(table_rows_, ngrams_.data());
+
+  table_rows_.clear();
+  for (const auto& [run, sequence] : inputs) {
+    const int64_t end = run.position + run.count;
+    for (int64_t i = 1; i <= run.count && end + i <= std::ssize(sequence); ++i) list(sequence.first(end + i));
+  }
+  if (!table_rows_.empty()) disk_->expect(table_rows_);
 }
 
 void StepTables::gather_row(int64_t row, int thread) {
   const std::span<const int32_t> tokens = prefixes_[row];
-  const MatrixView entry = weights_.embeddings.slice(tokens.back(), 1);
+  const MatrixView entry = token_table_.slice(tokens.back(), 1);
   std::memcpy(&embeddings_[row * entry.bytes()], entry.data, entry.bytes());
-  if (const auto& table = weights_.ngram_table) {
-    const int heads = table->hash.heads();
+  if (table_ != nullptr && !disk_) {
+    const int heads = table_->hash.heads();
     for (int head = 0; head < heads; ++head) {
-      const std::span out(&ngrams_[(row * heads + head) * table->row_bytes()], table->row_bytes());
+      const std::span out(&ngrams_[(row * heads + head) * table_->row_bytes()], table_->row_bytes());
       if (table_readers_.empty()) {
-        table->read(tokens, head, out.data());
+        table_->read(tokens, head, out.data());
       } else {
-        table_readers_[thread]->read(table->parts[0].offset + table->hash.row(tokens, head) * table->row_bytes(), out);
+        table_readers_[thread]->read(table_->parts[0].offset + table_->hash.row(tokens, head) * table_->row_bytes(),
+                                     out);
       }
     }
   }

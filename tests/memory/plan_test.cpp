@@ -27,7 +27,7 @@ PlanInputs large_model(int64_t card_bytes, Budgets budgets = {}) {
   return {.workload = {.context = {1024, 16384}, .chunk = {256, 4096}, .streaming_chunk = 16384},
           .budgets = budgets,
           .machine = {.cards = {card_of(card_bytes)}, .ram_bytes = 64 * kGiB},
-          .model = {.weights = {4 * kGiB, 32 * kGiB, 256 * kMiB, 768 * kMiB},
+          .model = {.weights = {4 * kGiB, 32 * kGiB, 256 * kMiB, 768 * kMiB, true},
                     .on_card = large_needs,
                     .working_ram = [](const ops::Capacity& capacity) { return kMiB * capacity.outputs; },
                     .layers = 32}};
@@ -124,13 +124,33 @@ TEST(Plan, RefusesWithWhatIsNeeded) {
                "needs 6976 MiB of GPU memory for a context of 32768 tokens, but the budget is 6200 MiB; a context of "
                "7936 would fit");
   EXPECT_FAILS(make_plan(large_model(4 * kGiB)), "the machine can give only 4096 MiB");
-  EXPECT_FAILS(make_plan(large_model(12 * kGiB, {{}, 16 * kGiB})), "needs 34600 MiB of RAM");
+  EXPECT_FAILS(make_plan(large_model(12 * kGiB, {{}, kGiB})), "needs 1832 MiB of RAM");
 }
 
-TEST(Plan, ExpertsThatRamCannotHoldStayOnDiskUnpinned) {
+TEST(Plan, AStoreTakesWhatIsLeftOfTheBudget) {
+  const MemoryPlan plan = make_plan(large_model(12 * kGiB, {{}, 24 * kGiB}));
+  EXPECT_FALSE(plan.ram.holds_weights);
+  EXPECT_EQ(plan.ram.store_bytes, (24576 - 160 - 640 - 8 - 256) * kMiB);
+  EXPECT_EQ(plan.ram.total(), 24 * kGiB);
+  EXPECT_EQ(make_plan(large_model(12 * kGiB, {{}, 34600 * kMiB})).ram.store_bytes, 0);
+  EXPECT_EQ(make_plan(large_model(12 * kGiB, {{}, 34599 * kMiB})).ram.store_bytes, 32 * kGiB);
+}
+
+TEST(Plan, GivesUpChunkBeforeExpertsGoToDisk) {
+  PlanInputs inputs = large_model(12 * kGiB, {{}, 35 * kGiB});
+  inputs.workload.all_logits = true;
+  const MemoryPlan plan = make_plan(inputs);
+  EXPECT_EQ(plan.ram.store_bytes, 0);
+  EXPECT_EQ(plan.chunk, 1024);
+}
+
+TEST(Plan, AStoreLeavesTheSystemSomeRam) {
   PlanInputs inputs = large_model(12 * kGiB);
-  inputs.machine.ram_bytes = 16 * kGiB;
+  inputs.machine.ram_bytes = 32 * kGiB;
+  EXPECT_EQ(make_plan(inputs).ram.total(), 30 * kGiB);
+  inputs.machine.ram_bytes = 1536 * kMiB;
   EXPECT_FALSE(make_plan(inputs).ram.holds_weights);
+  EXPECT_EQ(make_plan(inputs).ram.store_bytes, 0);
   inputs.machine.ram_bytes = 512 * kMiB;
   EXPECT_FAILS(make_plan(inputs), "of RAM");
 }
@@ -234,7 +254,7 @@ TEST(Plan, MoreCardsAreWorthItOnlyIfTheyHoldMore) {
 }
 
 TEST(Plan, UnifiedMemoryIsCountedOnce) {
-  for (const int gibibytes : {48, 64}) {
+  for (const int gibibytes : {12, 32, 48, 64}) {
     for (const bool by_budget : {false, true}) {
       PlanInputs inputs = large_model(96 * kGiB);
       inputs.machine.cards[0].unified = true;
@@ -255,7 +275,7 @@ TEST(Plan, KeepsWithinEveryLimitOrNamesABudgetThatWorks) {
   const auto size = [&](int gibibytes) { return static_cast<int64_t>(1 + random() % (gibibytes * kGiB)); };
   int refusals = 0;
   for (int round = 0; round < 500; ++round) {
-    PlanInputs inputs = large_model(64 * kGiB, {size(48), size(60)});
+    PlanInputs inputs = large_model(64 * kGiB, {size(48), size(round % 7 < 2 ? 3 : 60)});
     inputs.workload.parallel = 1 + round % 3;
     inputs.workload.all_logits = round % 5 == 0;
     inputs.workload.prefix_cache = round % 2 == 0;

@@ -5,6 +5,7 @@
 #include "backend/cpu/kernel_data.h"
 #include "backend/cpu/open.h"
 #include "backend/cpu/operations.h"
+#include "backend/cpu/routing.h"
 #include "base/error.h"
 
 namespace terrace::cpu {
@@ -36,7 +37,8 @@ class Head final : public ops::Head, Operation {
 
 class Device final : public ops::Device {
  public:
-  Device(const ops::Capacity& capacity, int threads, const Kernels& kernels) : context_(capacity, threads, kernels) {}
+  Device(const ops::Capacity& capacity, int threads, const Kernels& kernels, std::shared_ptr<ops::ExpertStore> store)
+      : context_(capacity, threads, kernels), routing_(std::move(store)) {}
 
   std::string description() const override {
     const int threads = context_.pool.threads();
@@ -55,12 +57,24 @@ class Device final : public ops::Device {
   std::unique_ptr<ops::Block> make(const ops::DeltaNetWeights& w) override { return make_operation(context_, w); }
   std::unique_ptr<ops::Block> make(const ops::AttentionWeights& w) override { return make_operation(context_, w); }
   std::unique_ptr<ops::Block> make(const ops::FeedForwardWeights& w) override { return make_operation(context_, w); }
-  std::unique_ptr<ops::Block> make(const ops::MixtureWeights& w) override { return make_operation(context_, w); }
+  std::unique_ptr<ops::Block> make(const ops::MixtureWeights& w) override {
+    return make_operation(context_, w, routing_);
+  }
   std::unique_ptr<ops::Join> make(const ops::JoinWeights& w) override { return make_operation(context_, w); }
   std::unique_ptr<ops::Head> make_head(const MatrixView& w) override { return std::make_unique<Head>(context_, w); }
 
   void finish_loading() override {
     context_.workspace.base = context_.arena.allocate<std::byte>(context_.workspace.bytes);
+    routing_.finish_loading();
+  }
+
+  void run(const ops::Step& step, const std::function<void()>& operations) override { routing_.run(step, operations); }
+
+  std::vector<ops::LayerCensus> expert_census() override { return routing_.census(); }
+
+  std::vector<ops::ExpertStore*> expert_stores() override {
+    if (routing_.store() == nullptr) return {};
+    return {routing_.store()};
   }
 
   void embed(const ops::Step& step, const ops::Residual& residual) override {
@@ -112,6 +126,7 @@ class Device final : public ops::Device {
   const ops::Kept& kept() const override { return context_.kept; }
 
   Context context_;
+  Routing routing_;
 };
 
 }  // namespace
@@ -129,8 +144,9 @@ const Kernels& kernels_for(std::string_view instruction_set) {
   fail("this processor has no instruction set '{}'; it has {}", instruction_set, fmt::join(instruction_sets(), ", "));
 }
 
-std::unique_ptr<ops::Device> open(const ops::Capacity& capacity, int threads, std::string_view instruction_set) {
-  return std::make_unique<Device>(capacity, threads, kernels_for(instruction_set));
+std::unique_ptr<ops::Device> open(const ops::Capacity& capacity, int threads, std::string_view instruction_set,
+                                  std::shared_ptr<ops::ExpertStore> store) {
+  return std::make_unique<Device>(capacity, threads, kernels_for(instruction_set), std::move(store));
 }
 
 }  // namespace terrace::cpu

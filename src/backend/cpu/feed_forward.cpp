@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/cpu/operations.h"
+#include "backend/cpu/routing.h"
 
 namespace terrace::cpu {
 namespace {
@@ -64,14 +65,17 @@ std::vector<Expert> experts_in_place(const ops::MixtureWeights& weights) {
 
 class Mixture final : public ops::Block, Operation {
  public:
-  Mixture(Context& context, const ops::MixtureWeights& weights)
+  Mixture(Context& context, const ops::MixtureWeights& weights, Routing& routing)
       : Operation(context),
+        routing_(routing),
         used_(weights.used),
         router_(context.load(weights.router)),
         shared_gate_(in_place(weights.shared_gate)),
         shared_(loaded(context, weights.shared)),
         experts_(experts_in_place(weights)),
+        layer_(routing.add_layer(weights, router_)),
         first_slots_(experts_.size() + 1) {
+    wanted_.reserve(experts_.size());
     products_.reserve(2 * experts_.size());
     context.reserve_products(products_.capacity());
   }
@@ -87,20 +91,13 @@ class Mixture final : public ops::Block, Operation {
       shared_hidden_.activate(row);
     });
     assign_slots(rows);
-
-    products_.clear();
-    for_used_experts([&](const Expert& expert, int first, int count) {
-      products_.push_back(x_.product(expert.gate, count, hidden_.gates[first], hidden_.width(), 0, slot_rows_[first]));
-      products_.push_back(x_.product(expert.up, count, hidden_.ups[first], hidden_.width(), 0, slot_rows_[first]));
-    });
-    context_.multiply(products_);
-    context_.for_rows(rows * used_, hidden_.width(), [&](int slot) { hidden_.activate(slot); });
-
-    products_.assign({shared_hidden_.values.product(shared_.down, rows, shared_results_)});
-    for_used_experts([&](const Expert& expert, int first, int count) {
-      products_.push_back(hidden_.values.product(expert.down, count, results_[first], results_.stride(), first));
-    });
-    context_.multiply(products_);
+    wanted_.clear();
+    for (int e = 0; e < router_.rows; ++e) {
+      if (uses_of(e) == 0) continue;
+      wanted_.push_back(e);
+      routing_.count(step, {{layer_, e}, uses_of(e)});
+    }
+    routing_.store() == nullptr ? multiply_in_place(rows) : multiply_from_store(step);
 
     context_.for_rows(rows, used_ * y.width, [&](int row) {
       float* sum = row_of(y, row);
@@ -144,19 +141,68 @@ class Mixture final : public ops::Block, Operation {
     }
   }
 
-  template <class Visitor>
-  void for_used_experts(const Visitor& visit) const {
-    for (size_t e = 0; e < experts_.size(); ++e) {
-      if (const int count = first_slots_[e + 1] - first_slots_[e]; count > 0)
-        visit(experts_[e], first_slots_[e], count);
+  int uses_of(int expert) const { return first_slots_[expert + 1] - first_slots_[expert]; }
+
+  void multiply_up(std::span<const int32_t> group) {
+    products_.clear();
+    for (const int32_t e : group) {
+      const int first = first_slots_[e], count = uses_of(e), width = hidden_.width();
+      products_.push_back(x_.product(experts_[e].gate, count, hidden_.gates[first], width, 0, slot_rows_[first]));
+      products_.push_back(x_.product(experts_[e].up, count, hidden_.ups[first], width, 0, slot_rows_[first]));
     }
+    context_.multiply(products_);
+    products_.clear();
   }
 
+  /// With the products that are listed already.
+  void multiply_down(std::span<const int32_t> group) {
+    for (const int32_t e : group) {
+      const int first = first_slots_[e];
+      products_.push_back(
+          hidden_.values.product(experts_[e].down, uses_of(e), results_[first], results_.stride(), first));
+    }
+    context_.multiply(products_);
+  }
+
+  void multiply_in_place(int rows) {
+    multiply_up(wanted_);
+    context_.for_rows(rows * used_, hidden_.width(), [&](int slot) { hidden_.activate(slot); });
+    products_.push_back(shared_hidden_.values.product(shared_.down, rows, shared_results_));
+    multiply_down(wanted_);
+  }
+
+  void multiply_from_store(const ops::Step& step) {
+    ops::ExpertStore& store = *routing_.store();
+    const int rows = step.rows();
+    if (step.path == ops::Path::prompt) store.expect(layer_, wanted_);
+    if (const Matrix* next = routing_.router_to_guess_with(layer_)) {
+      context_.multiply({x_.product(*next, rows, scores_)});
+      store.guess(layer_ + 1, {scores_[0], scores_[rows]});
+    }
+    const bool whole = store.visit(layer_, wanted_, [&](std::span<const int32_t> group) {
+      for (const int32_t e : group) {
+        const auto& [gate, up, down] = store.experts(layer_)[e];
+        experts_[e] = {in_place(gate), in_place(up), in_place(down)};
+      }
+      multiply_up(group);
+      context_.for_rows(static_cast<int>(group.size()), uses_of(group[0]) * hidden_.width(), [&](int index) {
+        const int32_t e = group[index];
+        for (int slot = first_slots_[e]; slot < first_slots_[e + 1]; ++slot) hidden_.activate(slot);
+      });
+      multiply_down(group);
+    });
+    if (!whole) store.check();
+    context_.multiply({shared_hidden_.values.product(shared_.down, rows, shared_results_)});
+  }
+
+  Routing& routing_;
   int used_;
   Matrix router_, shared_gate_;
   Expert shared_;
   std::vector<Expert> experts_;
+  int layer_;
   std::vector<int> first_slots_;
+  std::vector<int32_t> wanted_;
   std::vector<Product> products_;
 
   int64_t rows_ = context_.capacity.rows, slots_ = rows_ * used_;
@@ -176,8 +222,8 @@ std::unique_ptr<ops::Block> make_operation(Context& context, const ops::FeedForw
   return std::make_unique<FeedForward>(context, weights);
 }
 
-std::unique_ptr<ops::Block> make_operation(Context& context, const ops::MixtureWeights& weights) {
-  return std::make_unique<Mixture>(context, weights);
+std::unique_ptr<ops::Block> make_operation(Context& context, const ops::MixtureWeights& weights, Routing& routing) {
+  return std::make_unique<Mixture>(context, weights, routing);
 }
 
 }  // namespace terrace::cpu

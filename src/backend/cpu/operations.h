@@ -9,13 +9,15 @@
 
 namespace terrace::cpu {
 
+class Routing;
+
 std::unique_ptr<ops::Read> make_operation(Context& context, const ops::NormWeights& weights);
 std::unique_ptr<ops::Read> make_operation(Context& context, const ops::HyperWeights& weights);
 std::unique_ptr<ops::Injection> make_operation(Context& context, const ops::NgramWeights& weights);
 std::unique_ptr<ops::Block> make_operation(Context& context, const ops::DeltaNetWeights& weights);
 std::unique_ptr<ops::Block> make_operation(Context& context, const ops::AttentionWeights& weights);
 std::unique_ptr<ops::Block> make_operation(Context& context, const ops::FeedForwardWeights& weights);
-std::unique_ptr<ops::Block> make_operation(Context& context, const ops::MixtureWeights& weights);
+std::unique_ptr<ops::Block> make_operation(Context& context, const ops::MixtureWeights& weights, Routing& routing);
 std::unique_ptr<ops::Join> make_operation(Context& context, const ops::JoinWeights& weights);
 
 /// Those of an instruction set, or of the fastest if none is named.

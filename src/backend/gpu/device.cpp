@@ -33,7 +33,7 @@ struct Plan {
 class GpuDevice final : public ops::Device {
  public:
   GpuDevice(std::string name, std::unique_ptr<Runtime> runtime, const ops::Capacity& capacity, const Policy& policy,
-            const ops::Tiers& tiers)
+            const ops::Tiers& tiers, std::shared_ptr<ops::ExpertStore> store)
       : name_(std::move(name)),
         context_(std::move(runtime), capacity),
         kept_{ops::Regions(capacity.sequences), ops::Regions(capacity.pages)},
@@ -42,7 +42,7 @@ class GpuDevice final : public ops::Device {
     context_.set_tuning(policy_.tuning.get());
     // A step's tables may have any type, and a step must not allocate.
     for (const TypeInfo& type : kTensorTypes) context_.storage().codebook(type.type);
-    if (tiers.cache_bytes) tiers_ = std::make_unique<ExpertTiers>(context_, tiers, policy);
+    if (tiers.cache_bytes) tiers_ = std::make_unique<ExpertTiers>(context_, tiers, policy, std::move(store));
   }
 
   std::string description() const override { return fmt::format("{} ({})", name_, context_.runtime().chip().name); }
@@ -169,7 +169,13 @@ class GpuDevice final : public ops::Device {
       context_.runtime().copy(layers.back().uses.data(), uses.data(), uses.size_bytes());
     }
     context_.runtime().finish();
+    for (int l = 0; tiers_ && l < std::ssize(layers); ++l) tiers_->find_places(l, layers[l].places);
     return layers;
+  }
+
+  std::vector<ops::ExpertStore*> expert_stores() override {
+    if (!tiers_ || tiers_->store() == nullptr) return {};
+    return {tiers_->store()};
   }
 
   /// Sweeps the largest allocation, which for a large model is many times the cache.
@@ -270,8 +276,9 @@ class GpuDevice final : public ops::Device {
 }  // namespace
 
 std::unique_ptr<ops::Device> make_device(std::string name, std::unique_ptr<Runtime> runtime,
-                                         const ops::Capacity& capacity, const Policy& policy, const ops::Tiers& tiers) {
-  return std::make_unique<GpuDevice>(std::move(name), std::move(runtime), capacity, policy, tiers);
+                                         const ops::Capacity& capacity, const Policy& policy, const ops::Tiers& tiers,
+                                         std::shared_ptr<ops::ExpertStore> store) {
+  return std::make_unique<GpuDevice>(std::move(name), std::move(runtime), capacity, policy, tiers, std::move(store));
 }
 
 }  // namespace terrace::gpu

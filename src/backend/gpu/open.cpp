@@ -132,9 +132,9 @@ std::vector<std::string> separate_cards() {
 }
 
 std::unique_ptr<ops::Device> open(std::string_view name, const ops::Capacity& capacity, const Policy& policy,
-                                  const ops::Tiers& tiers) {
+                                  const ops::Tiers& tiers, std::shared_ptr<ops::ExpertStore> store) {
   auto [full_name, runtime] = open_runtime(name, policy);
-  return make_device(std::move(full_name), std::move(runtime), capacity, policy, tiers);
+  return make_device(std::move(full_name), std::move(runtime), capacity, policy, tiers, std::move(store));
 }
 
 std::unique_ptr<ops::Device> open_counting(const ops::Capacity& capacity) {

@@ -42,8 +42,8 @@ std::vector<std::string> separate_cards();
 /// Starts the driver.
 Chip chip_of(std::string_view name);
 
-/// Opens `cuda[:N]`, `hip[:N]` or `sim:CHIP`.
+/// Opens `cuda[:N]`, `hip[:N]` or `sim:CHIP`. With a store, an expert cache takes its experts from there.
 std::unique_ptr<ops::Device> open(std::string_view name, const ops::Capacity& capacity, const Policy& policy,
-                                  const ops::Tiers& tiers = {});
+                                  const ops::Tiers& tiers = {}, std::shared_ptr<ops::ExpertStore> store = nullptr);
 
 }  // namespace terrace::gpu

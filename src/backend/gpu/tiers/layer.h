@@ -72,6 +72,14 @@ inline LayerRange range_of(const ExpertLayers& layers, bool draft) {
   return draft ? LayerRange{trunk, static_cast<int>(layers.size())} : LayerRange{0, trunk};
 }
 
+/// Whether this layer's rows can go through the next layer's router too.
+inline bool can_guess_after(const ExpertLayers& layers, int layer) {
+  if (layer + 1 == std::ssize(layers) || layers[layer + 1].draft) return false;
+  // The product that takes both routers must give this one the bytes that it has alone.
+  const Matrix &own = layers[layer].router, &next = layers[layer + 1].router;
+  return next.type == own.type && next.inputs == own.inputs && next.tile_count() <= own.tile_count();
+}
+
 /// An expert that a decode step fetched into one of its pool's spare slots.
 struct Arrival {
   ops::ExpertId id;

@@ -38,13 +38,6 @@ Lookahead::Lookahead(Context& context, const ExpertLayers& layers) : runtime_(co
                                    +kernels::Link::kMostCarriers)};
 }
 
-bool Lookahead::guesses_after(int layer) const {
-  if (!queue_ || layer + 1 == std::ssize(layers_) || layers_[layer + 1].draft) return false;
-  // The product that takes both routers must give this one the bytes that it has alone.
-  const Matrix &own = layers_[layer].router, &next = layers_[layer + 1].router;
-  return next.type == own.type && next.inputs == own.inputs && next.tile_count() <= own.tile_count();
-}
-
 void Lookahead::start_carriers(uint32_t last_ticket) {
   if (!guessing_) return;
   const kernels::Carry task{.depot = depot_, .last_ticket = last_ticket, .patience = kCarrierPatience.count()};

@@ -3,6 +3,9 @@
 #include <atomic>
 #include <chrono>
 
+#include "base/error.h"
+#include "base/mapping_guard.h"
+
 namespace terrace::gpu {
 namespace {
 
@@ -62,7 +65,11 @@ void Mover::list(int place) {
   std::byte* buffer = pinned_ ? nullptr : gathered_ + place * largest_slot_;
   for (int part = 0; part < 3; ++part) {
     sources[part] = pinned_ ? layer.mapped[3 * id.expert + part] : buffer;
-    if (!pinned_) buffer = std::copy_n(layer.parts(id.expert)[part].data, layer.parts(id.expert)[part].bytes(), buffer);
+    if (pinned_) continue;
+    const MatrixView view = layer.parts(id.expert)[part];
+    if (!copy_mapped({view.data, static_cast<size_t>(view.bytes())}, buffer))
+      fail("cannot read an expert for the cache");
+    buffer += view.bytes();
   }
   moves_[place] = layer.move(sources.data(), slot);
   moves_[place].blocks_done = counters_ + place;

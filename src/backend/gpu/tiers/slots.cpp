@@ -43,8 +43,9 @@ ExpertSlots::Expert& ExpertSlots::expert(ops::ExpertId id) {
   return experts_[id.layer][id.expert];
 }
 
-void ExpertSlots::fill(ops::CachePolicy& policy) {
+void ExpertSlots::fill(ops::CachePolicy& policy, StoreFeed* feed) {
   policy_ = &policy;
+  feed_ = feed;
   own_ = context_.runtime().allocate(budget_.slots_bytes());
   std::byte* next = own_.get();
   for (const CacheBudget::Pool& planned : budget_.pools) {
@@ -69,9 +70,10 @@ void ExpertSlots::fill(ops::CachePolicy& policy) {
     pool_of(id).empty.pop_back();
     entry(id) = expert(id).home = slot;
     const ExpertLayer& layer = layers_[id.layer];
-    for (int part = 0; part < 3; ++part)
+    for (int part = 0; feed_ == nullptr && part < 3; ++part)
       context_.storage().upload(layer.parts(id.expert)[part], slot + layer.offsets()[part]);
   }
+  if (feed_ != nullptr) feed_->upload([&](ops::ExpertId id) { return expert(id).home; });
 }
 
 void ExpertSlots::connect(bool pinned, const uint32_t* pause) {
@@ -146,11 +148,13 @@ std::span<const int> ExpertSlots::room() {
 
 void ExpertSlots::collect_moves(bool all) {
   mover().collect(all, [&](const Mover::Job& job) {
-    if (expert(job.id).home == job.slot) {
+    const bool stays = expert(job.id).home == job.slot;
+    if (stays) {
       entry(job.id) = job.slot;
     } else {
       pool_of(job.id).vacated.push_back(job.slot);
     }
+    if (feed_ != nullptr) feed_->release(job.id, stays);
   });
 }
 
@@ -182,7 +186,8 @@ void ExpertSlots::start_copies() {
   for (const ops::ExpertId id : queue_) {
     std::vector<std::byte*>& empty = pool_of(id).empty;
     if (!expert(id).waiting) continue;
-    if (mover().room() == 0 || std::ssize(empty) <= tables_.host.pools[layers_[id.layer].pool].spares) {
+    if (mover().room() == 0 || std::ssize(empty) <= tables_.host.pools[layers_[id.layer].pool].spares ||
+        (feed_ != nullptr && !feed_->hold(id))) {
       queue_[left++] = id;
       continue;
     }
@@ -252,6 +257,7 @@ void ExpertSlots::evict(std::span<const ops::ExpertId> evicted) {
     set_waiting(id, false);
     if (entry(id) != nullptr) pool_of(id).vacated.push_back(expert(id).home);
     entry(id) = expert(id).home = nullptr;
+    if (feed_ != nullptr) feed_->note_eviction(id);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "backend/gpu/tiers/budget.h"
 #include "backend/gpu/tiers/mover.h"
+#include "backend/gpu/tiers/store_feed.h"
 
 namespace terrace::gpu {
 
@@ -17,8 +18,9 @@ class ExpertSlots {
 
   ExpertSlots(Context& context, const ExpertLayers& layers, const CacheBudget& budget, ops::TierStatistics& statistics);
 
-  /// Allocates the cache's own slots, and queues the policy's first contents with the device's other uploads.
-  void fill(ops::CachePolicy& policy);
+  /// Allocates the cache's own slots, and queues the policy's first contents with the device's other uploads. With
+  /// a `feed`, these and all later ones come from there.
+  void fill(ops::CachePolicy& policy, StoreFeed* feed);
   /// Adds slots in memory that is only lent, and is all idle now.
   void borrow(std::span<const std::span<std::byte>> memory);
   /// Uses just those that lie in `idle`. The policy chooses who has to go, wherever they are, and the others move over.
@@ -80,6 +82,7 @@ class ExpertSlots {
   Mirrored<Tables> tables_;
   int32_t* move_counters_;
   ops::CachePolicy* policy_ = nullptr;
+  StoreFeed* feed_ = nullptr;
   std::optional<Mover> mover_;
   Memory own_;
   std::vector<Pool> pools_;

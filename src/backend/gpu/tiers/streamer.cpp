@@ -34,13 +34,14 @@ Streamer::Streamer(Context& context, const ExpertLayers& layers, const ExpertSlo
               }),
       routing_(context.runtime().allocate_host(round_up<size_t>(most_batches_ * sizeof(ExpertBatch), 16))) {}
 
-void Streamer::connect(ExpertSource& source, const CacheBudget& budget) {
+void Streamer::connect(ExpertSource& source, const CacheBudget& budget, ops::ExpertStore* store) {
   source_ = &source;
+  store_ = store;
   budget_ = &budget;
   memory_ = context_.runtime().allocate(budget.waves_bytes());
   for (Segment& segment : ring_) {
     segment.queue = context_.runtime().another_queue();
-    if (!source.pinned()) segment.gathered = segment.queue->allocate_host(wave_bytes(0));
+    if (!source.pinned() && store == nullptr) segment.gathered = segment.queue->allocate_host(wave_bytes(0));
   }
 }
 
@@ -86,6 +87,7 @@ void Streamer::run(int layer, const ExpertBatch* batches, int count,
   read_routing(layer, batches, count);
   const int last_guessed = waves_.empty() ? -1 : waves_.back().experts.back();
   plan_waves(layer, SIZE_MAX, [&](int expert) { return expert > last_guessed && !routed_[expert].empty(); });
+  if (store_ != nullptr) announce_waves(layer);
   const Wave cached = send_tables(layer);
   if (layer + 1 < std::ssize(layers_) && !layers_[layer + 1].draft) guess_waves(layer + 1);
 
@@ -192,7 +194,30 @@ int64_t Streamer::offset(const Wave& wave, int index, int part) const {
   return std::ssize(wave.experts) * layer.offsets()[part] + index * layer.parts(0)[part].bytes();
 }
 
+void Streamer::announce_waves(int layer) {
+  std::vector<int32_t> experts;
+  for (size_t w = started_; w < waves_.size(); ++w) std::ranges::copy(waves_[w].experts, std::back_inserter(experts));
+  store_->expect(layer, experts);
+}
+
+/// If a read fails, the step goes on with what the segment holds, and fails at its end.
+void Streamer::start_from_store(const Wave& wave) {
+  Runtime& queue = *ring_[wave.segment].queue;
+  store_->visit(wave.layer, wave.experts, [&](std::span<const int32_t> group) {
+    for (const int32_t expert : group) {
+      const auto index = static_cast<int>(std::ranges::lower_bound(wave.experts, expert) - wave.experts.begin());
+      const auto& [gate, up, down] = store_->experts(wave.layer)[expert];
+      for (int part = 0; const MatrixView& view : {gate, up, down}) {
+        queue.copy(segment_memory(wave.segment) + offset(wave, index, part++), view.data, view.bytes());
+      }
+    }
+    // After this the store may use their slots again.
+    queue.finish();
+  });
+}
+
 void Streamer::start(const Wave& wave) {
+  if (store_ != nullptr) return start_from_store(wave);
   stretches_.clear();
   for (int part = 0; part < 3; ++part) {
     for (int index = 0; index < std::ssize(wave.experts); ++index) {

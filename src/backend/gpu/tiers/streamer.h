@@ -20,7 +20,8 @@ class Streamer {
  public:
   Streamer(Context& context, const ExpertLayers& layers, const ExpertSlots& cache, ops::TierStatistics& statistics);
 
-  void connect(ExpertSource& source, const CacheBudget& budget);
+  /// With a `store`, the experts come from there.
+  void connect(ExpertSource& source, const CacheBudget& budget, ops::ExpertStore* store);
 
   /// Waves of this size keep the link busy while a step of so many rows does a layer's other work.
   static int64_t wanted_wave_bytes(const ExpertLayers& layers, int rows);
@@ -63,6 +64,9 @@ class Streamer {
   void fetch(const Wave& wave, const kernels::Move* moves);
   void start_waves();
   void start(const Wave& wave);
+  void start_from_store(const Wave& wave);
+  /// Tells the store of the waves that have yet to start, which are all of this layer.
+  void announce_waves(int layer);
   /// Where a part of a wave's expert lies in its segment.
   int64_t offset(const Wave& wave, int index, int part) const;
 
@@ -75,6 +79,7 @@ class Streamer {
   Memory routing_;
 
   ExpertSource* source_ = nullptr;
+  ops::ExpertStore* store_ = nullptr;
   const CacheBudget* budget_ = nullptr;
   int64_t wave_bytes_ = 0;  ///< in this step
   std::array<Segment, kWavesAhead> ring_;

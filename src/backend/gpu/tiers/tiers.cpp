@@ -12,13 +12,16 @@ bool is_prompt(const ops::Step& step) { return !step.draft && step.path == ops::
 
 }  // namespace
 
-ExpertTiers::ExpertTiers(Context& context, ops::Tiers options, const Policy& policy)
+ExpertTiers::ExpertTiers(Context& context, ops::Tiers options, const Policy& policy,
+                         std::shared_ptr<ops::ExpertStore> store)
     : context_(context),
       options_(std::move(options)),
+      store_(std::move(store)),
       pinning_(options_.may_pin ? policy.pinning : Pinning::none),
       events_(policy.events.value_or(context.runtime().chip().amd)),
       lends_(policy.lend),
-      looks_ahead_(policy.lookahead && !events_) {
+      looks_ahead_(policy.lookahead && !events_),
+      guesses_for_store_(policy.lookahead && store_) {
   if (const double share = options_.link_share.value_or(0); !(share >= 0 && share <= 1)) {
     fail("the link's share of misses must be from 0 to 1, not {}", share);
   }
@@ -30,6 +33,7 @@ int ExpertTiers::add_layer(const ExpertBank& bank, const Matrix& router, const o
   if (row_bytes > kernels::RowStage::kMostBytes) {
     fail("the expert cache takes rows of up to {} bytes, not {}", +kernels::RowStage::kMostBytes, row_bytes);
   }
+  if (store_) store_->add_layer(weights);
   return static_cast<int>(layers_.size()) - 1;
 }
 
@@ -47,23 +51,27 @@ void ExpertTiers::fill_cache() {
 
   if (!options_.policy || !options_.host) fail("an expert cache needs a policy and the host's experts");
   budget_->divide(*options_.cache_bytes, Streamer::wanted_wave_bytes(layers_, context_.capacity().rows));
-  cache_->fill(*options_.policy);
+  if (store_) feed_.emplace(context_, layers_, *store_);
+  cache_->fill(*options_.policy, feed_ ? &*feed_ : nullptr);
 }
 
 void ExpertTiers::connect() {
   Runtime& runtime = context_.runtime();
   if (runtime.chip().only_counts) return;
-  source_.emplace(runtime, layers_, pinning_);
-  statistics_.pinning = source_->description();
+  // What a store has changes within a step, so kernels cannot fetch misses from it, and the host computes them all.
+  source_.emplace(runtime, layers_, store_ ? Pinning::none : pinning_);
+  if (feed_) feed_->connect(pinning_ != Pinning::none);
+  const bool pinned_store = feed_ && feed_->pinned();
+  statistics_.pinning = pinned_store ? "pinned store" : source_->description();
   for (size_t l = 0; source_->pinned() && l < layers_.size(); ++l) {
     runtime.copy(sources_[l], layers_[l].mapped.data(), std::span(layers_[l].mapped).size_bytes());
   }
-  cache_->connect(source_->pinned(), &lookahead_->depot().link->busy);
+  cache_->connect(source_->pinned() || pinned_store, &lookahead_->depot().link->busy);
   if (looks_ahead_ && uses_link()) lookahead_->connect();
-  streamer_->connect(*source_, *budget_);
+  streamer_->connect(*source_, *budget_, store_.get());
   runtime.finish();
 
-  mailbox_ = std::make_shared<Mailbox>(runtime, layers_, context_.most_rows(ops::Path::decode), options_.host);
+  mailbox_ = std::make_shared<Mailbox>(runtime, layers_, context_.most_rows(ops::Path::decode), options_.host, store_);
   measure_both_sides();
   if (lends_) borrow_idle_memory();
   listener_.emplace(mailbox_, options_.patience);
@@ -83,6 +91,10 @@ void ExpertTiers::borrow_idle_memory() {
 }
 
 void ExpertTiers::measure_both_sides() {
+  if (store_) {
+    for (int p = 0; p < std::ssize(budget_->pools); ++p) set_costs(p, Split::fixed(0));
+    return;
+  }
   if (source_->pinned()) statistics_.link_rate = cache_->measure_link();
   const bool learns = uses_link() && !options_.link_share;
   double host_seconds = 0;
@@ -123,6 +135,7 @@ void ExpertTiers::begin_step(const ops::Step& step) {
   check_usable();
   in_step_ = true;
   began_ = std::chrono::steady_clock::now();
+  if (store_) store_->begin_step(ops::kind_of(step), step.mixed_rows());
   if (is_prompt(step)) {
     cache_->send_tables({});
     streamer_->begin_step(step.rows());
@@ -143,6 +156,16 @@ void ExpertTiers::end_step(const ops::Step& step) {
     end_decode_step(step);
   }
   in_step_ = false;
+  if (!store_) return;
+  store_->end_step(is_prompt(step) ? streamer_->uses() : std::span<const ops::ExpertUse>());
+  store_->check();
+}
+
+void ExpertTiers::find_places(int layer, std::span<ops::ExpertPlace> places) const {
+  for (ops::ExpertId id{layer, 0}; id.expert < std::ssize(places); ++id.expert) {
+    const auto below = store_ && !store_->has(id) ? ops::ExpertPlace::disk : ops::ExpertPlace::ram;
+    places[id.expert] = cache_->slot(layer, id.expert) != nullptr ? ops::ExpertPlace::gpu : below;
+  }
 }
 
 void ExpertTiers::adapt(int prompt_rows) {
@@ -186,8 +209,10 @@ void ExpertTiers::end_decode_step(const ops::Step& step) {
 }
 
 const Matrix* ExpertTiers::next_router(int layer) const {
-  return lookahead_->guesses_after(layer) ? &layers_[layer + 1].router : nullptr;
+  return lookahead_->guesses_after(layer) || guesses_for_store(layer) ? &layers_[layer + 1].router : nullptr;
 }
+
+bool ExpertTiers::guesses_for_store(int layer) const { return guesses_for_store_ && can_guess_after(layers_, layer); }
 
 void ExpertTiers::exchange(int layer, const Chosen& chosen) {
   const ExpertBank& bank = layers_[layer].bank;
@@ -200,6 +225,14 @@ void ExpertTiers::exchange(int layer, const Chosen& chosen) {
                                    .rows = chosen.rows,
                                    .used = bank.used,
                                    .width = bank.gate.inputs};
+  if (guesses_for_store(layer) && chosen.rows <= Mailbox::kMostGuessingRows) {
+    const Columns& logits = chosen.logits.values;
+    const kernels::CopyTable copy{
+        .from = reinterpret_cast<const std::byte*>(logits.values),
+        .to = reinterpret_cast<std::byte*>(mailbox_->expect_logits(layer, chosen.logits, chosen.first_next_logit)),
+        .bytes = chosen.rows * chosen.logits.planes * logits.pitch * 4};
+    context_.launch({"experts.guess"}, copy, {ceil_div(copy.bytes, 16 * 32 * copy.kMaxTeams)});
+  }
   dispatch(exchange, chosen.x);
   if (events_) context_.runtime().finish();
   resolve(exchange, chosen);

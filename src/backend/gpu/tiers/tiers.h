@@ -13,7 +13,7 @@ namespace terrace::gpu {
 /// What a device and its mixtures call when the routed experts are not resident. See ops/tiers.h.
 class ExpertTiers {
  public:
-  ExpertTiers(Context& context, ops::Tiers options, const Policy& policy);
+  ExpertTiers(Context& context, ops::Tiers options, const Policy& policy, std::shared_ptr<ops::ExpertStore> store);
 
   /// Returns the layer's number.
   int add_layer(const ExpertBank& bank, const Matrix& router, const ops::MixtureWeights& weights);
@@ -51,10 +51,14 @@ class ExpertTiers {
   int64_t device_bytes() const { return budget_ ? budget_->slots_bytes() + budget_->waves_bytes() : 0; }
   const CacheBudget& budget() const { return *budget_; }
   const ops::TierStatistics& statistics() const { return statistics_; }
+  /// Null if RAM has every expert.
+  ops::ExpertStore* store() const { return store_.get(); }
+  void find_places(int layer, std::span<ops::ExpertPlace> places) const;
 
  private:
   void dispatch(const kernels::Exchange& exchange, const float* x);
   void resolve(const kernels::Exchange& exchange, const Chosen& chosen);
+  bool guesses_for_store(int layer) const;
   void borrow_idle_memory();
   void measure_both_sides();
   void set_costs(int pool, const kernels::SplitCosts& costs);
@@ -66,12 +70,14 @@ class ExpertTiers {
 
   Context& context_;
   ops::Tiers options_;
+  std::shared_ptr<ops::ExpertStore> store_;
   Pinning pinning_;
-  bool events_, lends_, looks_ahead_;
+  bool events_, lends_, looks_ahead_, guesses_for_store_;
   ExpertLayers layers_;
   ops::TierStatistics statistics_;
   std::optional<CacheBudget> budget_;
   std::optional<ExpertSource> source_;
+  std::optional<StoreFeed> feed_;
   std::optional<ExpertSlots> cache_;
   std::optional<Streamer> streamer_;
   std::optional<Journal> journal_;

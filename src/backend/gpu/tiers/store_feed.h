@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/gpu/tiers/layer.h"
+#include "ops/store.h"
+
+namespace terrace::gpu {
+
+/// Supplies a cache from a store, and keeps the store told of what the cache has. See ops/store.h.
+class StoreFeed {
+ public:
+  /// Allocates the store.
+  StoreFeed(Context& context, ExpertLayers& layers, ops::ExpertStore& store);
+
+  /// Brings the first contents to their slots, with no page of the files touched. `home` is null for other experts.
+  void upload(const std::function<std::byte*(ops::ExpertId)>& home);
+  /// Fills the store, and pins it if the driver agrees.
+  void connect(bool may_pin);
+  bool pinned() const { return pin_ != nullptr; }
+
+  /// If it returns true, the layer's `experts` and `mapped` lead to this expert until `release`.
+  bool hold(ops::ExpertId id);
+  void release(ops::ExpertId id, bool has_arrived);
+  void note_eviction(ops::ExpertId id) { store_.set_on_device(id, false); }
+
+ private:
+  Context& context_;
+  ExpertLayers& layers_;
+  ops::ExpertStore& store_;
+  std::span<const std::byte> memory_;
+  Memory pin_;
+};
+
+}  // namespace terrace::gpu

@@ -1,0 +1,58 @@
+#include "base/direct_file.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace terrace {
+namespace {
+
+/// By the descriptor, since the path may by now name another file, or none.
+int open_again(const File& file) {
+  const int descriptor = open(fmt::format("/proc/self/fd/{}", file.descriptor()).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail("cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
+  posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+  return descriptor;
+}
+
+/// Some file systems take the flag and then refuse the reads, or want larger blocks.
+bool make_direct(int descriptor) {
+  alignas(DirectFile::kBlockBytes) std::array<std::byte, DirectFile::kBlockBytes> block;
+  if (fcntl(descriptor, F_SETFL, O_DIRECT) != 0) return false;
+  if (pread(descriptor, block.data(), block.size(), 0) >= 0 || errno != EINVAL) return true;
+  fcntl(descriptor, F_SETFL, 0);
+  return false;
+}
+
+}  // namespace
+
+DirectFile::DirectFile(const File& file)
+    : file_(file), descriptor_(open_again(file)), direct_(make_direct(descriptor_)) {}
+
+DirectFile::~DirectFile() { close(descriptor_); }
+
+void DirectFile::forget(int64_t offset, int64_t bytes) const {
+  if (!direct_) posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
+}
+
+void drop_from_page_cache(const File& file) { posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED); }
+
+bool is_in_page_cache(const File& file, int64_t offset) {
+  std::byte byte{};
+  const iovec into{&byte, 1};
+  if (preadv2(file.descriptor(), &into, 1, offset, RWF_NOWAIT) == 1) return true;
+  // Asking has sent for the page, which can be dropped only once it has come.
+  if (errno == EAGAIN && preadv(file.descriptor(), &into, 1, offset) == 1) {
+    posix_fadvise(file.descriptor(), offset - offset % DirectFile::kBlockBytes, DirectFile::kBlockBytes,
+                  POSIX_FADV_DONTNEED);
+  }
+  return false;
+}
+
+}  // namespace terrace

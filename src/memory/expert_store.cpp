@@ -1,0 +1,468 @@
+#include "memory/expert_store.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "memory/speed_trial.h"
+#include "memory/store_slots.h"
+#include "memory/stored_experts.h"
+
+namespace terrace {
+namespace {
+
+using ops::ExpertId;
+using ops::StepKind;
+
+/// A prompt reads this far ahead, which keeps a fast disk busy through a layer's other work.
+constexpr int64_t kWindowBytes = int64_t{512} << 20, kMostWindowExperts = 512;
+/// If the average expert has so many of a prompt's rows, nearly all are wanted, and reading need not wait for routing.
+constexpr int kRowsForSweep = 16;
+/// Reads under way while the store is filled.
+constexpr int kFillingDepth = 96;
+/// A device's cache may send for an expert only while fewer reads than this are under way.
+constexpr int kQuietDepth = 6;
+constexpr int kMostGuessedExperts = 16, kReviewedSlots = 256;
+
+class DiskStore final : public ops::ExpertStore {
+ public:
+  explicit DiskStore(StoreOptions options)
+      : options_(std::move(options)), stored_(options_.files), queue_(options_.method) {}
+
+  void add_layer(const ops::MixtureWeights& weights) override {
+    stored_.add_layer(weights);
+    views_.push_back(weights.experts);
+  }
+
+  /// Every pool has slots for the same share of its experts.
+  std::span<const std::byte> allocate() override {
+    int64_t unplaced = 0, bytes = 0;
+    for (const auto& [slot_bytes, experts] : stored_.pools()) unplaced += slot_bytes * experts;
+    std::vector<StoreSlots::PoolShape> shapes;
+    for (const auto& [slot_bytes, experts] : stored_.pools()) {
+      const double share = static_cast<double>(options_.bytes - bytes) / static_cast<double>(unplaced);
+      const int slots = std::max(static_cast<int>(std::min(share, 1.0) * experts), StoreSlots::kLeastSlots);
+      // A prompt holds two windows, and must leave the half that replies use most.
+      const auto window = static_cast<int>(std::min(kWindowBytes / slot_bytes, kMostWindowExperts));
+      shapes.push_back({slots, std::max(std::min(window, slots / 4), 2)});
+      for (int i = 0; i < slots; ++i) slots_.push_back({.offset = std::exchange(bytes, bytes + slot_bytes)});
+      unplaced -= slot_bytes * experts;
+    }
+    int experts_per_token = 0;
+    for (const Layer& layer : stored_.layers()) experts_per_token += layer.used;
+    books_ = {shapes, stored_.count(), experts_per_token};
+    visited_in_.resize(stored_.count());
+    statistics_.slots = books_.count();
+    statistics_.experts = stored_.count();
+    statistics_.method = fmt::format("{} reads by {}", stored_.is_direct() ? "direct" : "buffered", queue_.method());
+    return memory_.emplace(bytes).bytes();
+  }
+
+  void fill() override {
+    std::vector<float> history = options_.history();
+    history.resize(stored_.count());
+    std::vector<ExpertId> order;
+    for (int number = 0; number < stored_.count(); ++number) order.push_back(stored_.id(number));
+    // Without a history, every layer gets the same share.
+    std::ranges::stable_sort(order, {},
+                             [&](ExpertId id) { return std::pair(-history[stored_.number(id)], id.expert); });
+
+    Lock lock(mutex_);
+    for (int filled = 0; const ExpertId id : order) {
+      const int number = stored_.number(id);
+      if (books_.slot_of(number) != kNone || books_.ranking().on_device(number)) continue;
+      while (failure_.empty() && (queue_.pending() >= kFillingDepth || victim_for(id) == kNone)) await(lock);
+      if (!failure_.empty()) break;
+      const int victim = books_.expert_in(victim_for(id));
+      if (victim != kNone && !books_.ranking().on_device(victim)) continue;
+      const double share = static_cast<double>(++filled) / books_.count();
+      books_.rerank(number, [&](StoreRanking& ranking) { ranking.favour(number, share); });
+      start_read(id, Need::loading);
+      if (filled % kFillingDepth == 0) options_.progress(share);
+    }
+    while (failure_.empty() && queue_.pending() > 0) await(lock);
+    lock.unlock();
+    check();
+  }
+
+  void begin_step(StepKind kind, int rows) override {
+    const Lock lock(mutex_);
+    collect();
+    stop_reading_ahead(INT32_MAX);
+    ++step_;
+    kind_ = kind;
+    rows_ = rows;
+    failure_.clear();
+    guesses_ = kind == StepKind::decode && options_.guesses.value_or(trial_.is_on());
+    began_ = Clock::now();
+    books_.review(kReviewedSlots);
+    for (int l = 0; kind == StepKind::prompt && l < std::ssize(views_); ++l) {
+      const Layer& layer = stored_.layers()[l];
+      if (layer.draft || int64_t{rows} * layer.used < int64_t{kRowsForSweep} * layer.count()) continue;
+      for (int expert = 0; expert < layer.count(); ++expert) wishes_.push_back({l, expert});
+    }
+    read_ahead();
+  }
+
+  bool visit(int layer, std::span<const int32_t> wanted, const Use& use) override {
+    Lock lock(mutex_);
+    if (!failure_.empty()) return false;
+    collect();
+    stop_reading_ahead(layer);
+    Visit visit(*this, layer, wanted, lock);
+    while (failure_.empty() && visit.start_reads()) {
+      // A guess must not hold up what is needed for certain.
+      if (kind_ == StepKind::prompt || !visit.is_reading()) read_ahead();
+      queue_.submit();
+      if (!visit.use_group(use)) await(lock);
+      collect();
+    }
+    return failure_.empty();
+  }
+
+  std::span<const ops::FeedForwardWeights> experts(int layer) const override { return views_[layer]; }
+
+  void expect(int layer, std::span<const int32_t> wanted) override {
+    const Lock lock(mutex_);
+    collect();
+    stop_reading_ahead(layer);
+    while (!wishes_.empty() && wishes_.front().layer == layer) wishes_.pop_front();
+    for (auto expert = wanted.rbegin(); expert != wanted.rend(); ++expert) wishes_.push_front({layer, *expert});
+    let_go([&](const Ahead& ahead) {
+      return ahead.id.layer == layer && std::ranges::count(wanted, ahead.id.expert) == 0;
+    });
+    read_ahead();
+  }
+
+  bool wants_guesses() const override { return guesses_; }
+
+  /// A row's first choice is the surest, so those of all rows go first.
+  void guess(int layer, std::span<const float> logits) override {
+    const Layer& own = stored_.layers()[layer];
+    const auto rows = static_cast<int>(std::ssize(logits) / own.count());
+    std::vector<int32_t> choices(int64_t{rows} * own.used), order(own.count());
+    for (int row = 0; row < rows; ++row) {
+      const std::span<const float> scores = logits.subspan(int64_t{row} * own.count(), own.count());
+      if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); })) return;
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::partial_sort(order, order.begin() + own.used, std::greater{}, [&](int e) { return scores[e]; });
+      for (int k = 0; k < own.used; ++k) choices[k * rows + row] = order[k];
+    }
+
+    const Lock lock(mutex_);
+    wishes_.clear();
+    for (const int32_t expert : choices) {
+      const ExpertId id{layer, expert};
+      if (std::ssize(wishes_) == kMostGuessedExperts) break;
+      if (is_wanting(id) && std::ranges::count(wishes_, id) == 0) wishes_.push_back(id);
+    }
+  }
+
+  void end_step(std::span<const ops::ExpertUse> uses) override {
+    const Lock lock(mutex_);
+    stop_reading_ahead(INT32_MAX);
+    if (!failure_.empty()) return;
+    // Counting a prompt's uses any earlier would let its first layers drive out its last.
+    const double tokens_per_row = static_cast<double>(std::min(rows_, +StoreRanking::kPromptTokens)) / rows_;
+    for (const auto& [id, rows] : uses) {
+      const int number = stored_.number(id);
+      if (books_.ranking().on_device(number)) continue;
+      books_.rerank(number,
+                    [&, share = rows * tokens_per_row](StoreRanking& ranking) { ranking.count(number, share); });
+    }
+    if (kind_ == StepKind::decode) trial_.add_step(rows_, seconds_from(began_));
+  }
+
+  void check() const override {
+    const Lock lock(mutex_);
+    if (!failure_.empty()) fail("{}", failure_);
+  }
+
+  void set_on_device(ExpertId id, bool on_device) override {
+    const Lock lock(mutex_);
+    const int number = stored_.number(id);
+    books_.rerank(number, [&](StoreRanking& ranking) { ranking.set_on_device(number, on_device); });
+  }
+
+  bool hold(ExpertId id) override {
+    const Lock lock(mutex_);
+    const int slot = books_.slot_of(stored_.number(id));
+    if (!books_.can_spare(stored_.layers()[id.layer].pool)) return false;
+    if (slot == kNone && queue_.pending() < kQuietDepth) {
+      count_decode_use(stored_.number(id));
+      start_read(id, Need::background);
+      queue_.submit();
+    }
+    if (slot == kNone || slots_[slot].parts_left > 0) return false;
+    books_.hold(slot);
+    return true;
+  }
+
+  void release(ExpertId id) override {
+    const Lock lock(mutex_);
+    books_.release(books_.slot_of(stored_.number(id)));
+  }
+
+  bool has(ExpertId id) const override {
+    const Lock lock(mutex_);
+    const int slot = books_.slot_of(stored_.number(id));
+    return slot != kNone && slots_[slot].parts_left == 0;
+  }
+
+  ops::StoreStatistics statistics() const override {
+    const Lock lock(mutex_);
+    return statistics_;
+  }
+
+  double measure_disk() override { return stored_.measure_disk(options_.method); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Layer = StoredExperts::Layer;
+  using Lock = std::unique_lock<std::mutex>;
+  static constexpr int kNone = StoreSlots::kNone;
+
+  /// What a read is for. The first two fail their step if they fail. The others are tried again when they are needed.
+  enum class Need { loading, visit, ahead, background };
+
+  /// A slot has one hold for its read, one while it is in `ahead_`, and one for each other user.
+  struct Slot {
+    int64_t offset = 0;
+    int parts_left = 0;
+    Need need = Need::loading;
+    std::string error = {};
+  };
+
+  /// Read ahead, and not yet visited.
+  struct Ahead {
+    ExpertId id;
+    int slot;
+  };
+
+  /// Holds each of its experts from when it has a slot until it has been used.
+  class Visit {
+   public:
+    Visit(DiskStore& store, int layer, std::span<const int32_t> wanted, Lock& lock)
+        : store_(store), lock_(lock), layer_(layer), window_(store.books_.window(store.stored_.layers()[layer].pool)) {
+      for (const int32_t expert : wanted) {
+        if (!claim(expert)) absent_.push_back(expert);
+      }
+    }
+
+    ~Visit() {
+      if (!lock_.owns_lock()) lock_.lock();
+      for (const Held& held : held_) {
+        // If it fails now, that is no fault of a later step.
+        store_.slots_[held.slot].need = Need::background;
+        store_.books_.release(held.slot);
+      }
+    }
+
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+    bool is_reading() const {
+      return !absent_.empty() || std::ranges::any_of(held_, [&](const Held& held) { return is_coming(held); });
+    }
+
+    /// Returns whether any expert is still to be used.
+    bool start_reads() {
+      for (auto read = std::ranges::count(held_, true, &Held::missed); !absent_.empty() && read < window_; ++read) {
+        if (!claim(absent_.front())) {
+          if (store_.victim_for({layer_, absent_.front()}) == kNone) break;
+          store_.start_read({layer_, absent_.front()}, Need::visit);
+          claim(absent_.front());
+        }
+        absent_.pop_front();
+      }
+      return !held_.empty() || !absent_.empty();
+    }
+
+    /// Returns false if none is whole. A group is small enough that the disk does not run dry meanwhile.
+    bool use_group(const Use& use) {
+      constexpr int kLeastGroup = 32;
+      const auto whole = std::ranges::stable_partition(held_, [&](const Held& held) { return is_coming(held); });
+      const auto count = std::min<int64_t>(std::ssize(whole), std::max(kLeastGroup, window_ / 2));
+      if (count == 0) return false;
+      group_.clear();
+      for (const Held& held : std::span(whole.begin(), count)) group_.push_back(held.expert);
+      std::ranges::sort(group_);
+      lock_.unlock();
+      use(group_);
+      lock_.lock();
+      for (const Held& held : std::span(whole.begin(), count)) store_.books_.release(held.slot);
+      held_.erase(whole.begin(), whole.begin() + count);
+      return true;
+    }
+
+   private:
+    struct Held {
+      int expert, slot;
+      bool missed;
+    };
+
+    bool is_coming(const Held& held) const { return store_.slots_[held.slot].parts_left > 0; }
+
+    /// Returns false if it has no slot.
+    bool claim(int expert) {
+      const int slot = store_.books_.slot_of(store_.stored_.number({layer_, expert}));
+      if (slot == kNone) return false;
+      store_.books_.hold(slot);
+      held_.push_back({expert, slot, store_.note_visit({layer_, expert}, slot)});
+      return true;
+    }
+
+    DiskStore& store_;
+    Lock& lock_;
+    int layer_, window_;
+    std::deque<int32_t> absent_;
+    std::vector<Held> held_;
+    std::vector<int32_t> group_;
+  };
+
+  static double seconds_from(Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  ops::StoreStatistics::Traffic& traffic() {
+    return !kind_ ? loading_ : kind_ == StepKind::prompt ? statistics_.prompt : statistics_.decode;
+  }
+
+  int victim_for(ExpertId id) const { return books_.next_victim(stored_.layers()[id.layer].pool); }
+
+  /// Whether this step would have to read it.
+  bool is_wanting(ExpertId id) const {
+    const int number = stored_.number(id);
+    return books_.slot_of(number) == kNone && !books_.ranking().on_device(number) && visited_in_[number] != step_;
+  }
+
+  void start_read(ExpertId id, Need need) {
+    const Layer& layer = stored_.layers()[id.layer];
+    const int number = stored_.number(id), slot = books_.take(layer.pool, number);
+    books_.rerank(number, [&](StoreRanking& ranking) { ranking.set_passing(number, kind_ == StepKind::prompt); });
+    const std::array<DiskRead, 3> reads = stored_.reads(id, &memory_->bytes()[slots_[slot].offset], slot);
+    slots_[slot] = {slots_[slot].offset, 3, need};
+    for (const DiskRead& read : reads) queue_.add(read);
+    auto& [gate, up, down] = views_[id.layer][id.expert];
+    gate.data = reads[0].data();
+    up.data = reads[1].data();
+    down.data = reads[2].data();
+    if (need == Need::ahead) {
+      books_.hold(slot);
+      ahead_.push_back({id, slot});
+      statistics_.guesses += kind_ == StepKind::decode ? 1 : 0;
+    }
+    traffic().read_bytes += layer.expert_bytes;
+  }
+
+  /// Returns whether the expert was read for this step.
+  bool note_visit(ExpertId id, int slot) {
+    const int number = stored_.number(id);
+    const bool was_ahead = let_go([&](const Ahead& ahead) { return ahead.slot == slot; });
+    const bool missed = was_ahead || slots_[slot].parts_left > 0;
+    slots_[slot].need = Need::visit;
+    visited_in_[number] = step_;
+    ++(missed ? traffic().misses : traffic().hits);
+    traffic().missed_bytes += missed ? stored_.layers()[id.layer].expert_bytes : 0;
+    if (!kind_ || kind_ == StepKind::prompt) return missed;
+    count_decode_use(number);
+    statistics_.right_guesses += was_ahead ? 1 : 0;
+    return missed;
+  }
+
+  void count_decode_use(int number) {
+    books_.rerank(number, [&](StoreRanking& ranking) {
+      ranking.set_passing(number, false);
+      ranking.count(number, 1);
+    });
+  }
+
+  void read_ahead() {
+    for (; !wishes_.empty() && failure_.empty(); wishes_.pop_front()) {
+      const ExpertId id = wishes_.front();
+      if (!is_wanting(id)) continue;
+      const int pool = stored_.layers()[id.layer].pool;
+      if (std::ssize(ahead_) >= books_.window(pool) || !books_.can_spare(pool)) break;
+      start_read(id, Need::ahead);
+    }
+    queue_.submit();
+  }
+
+  /// For the layers before this one.
+  void stop_reading_ahead(int layer) {
+    while (!wishes_.empty() && wishes_.front().layer < layer) wishes_.pop_front();
+    let_go([&](const Ahead& ahead) { return ahead.id.layer < layer; });
+  }
+
+  /// Returns whether there were any. They stay in the store until their slots are wanted.
+  bool let_go(const std::function<bool(const Ahead&)>& chosen) {
+    const auto rest = std::ranges::partition(ahead_, std::not_fn(chosen));
+    for (const Ahead& ahead : rest) books_.release(ahead.slot);
+    const bool any = !rest.empty();
+    ahead_.erase(rest.begin(), rest.end());
+    return any;
+  }
+
+  void collect() {
+    queue_.collect([&](const DiskRead& read, const std::string& error) {
+      const auto slot = static_cast<int>(read.tag);
+      Slot& own = slots_[slot];
+      if (!error.empty()) own.error = error;
+      if (--own.parts_left > 0) return;
+      if (!own.error.empty()) {
+        books_.vacate(slot);
+        if (failure_.empty() && (own.need == Need::loading || own.need == Need::visit)) failure_ = own.error;
+      }
+      books_.release(slot);
+    });
+  }
+
+  /// Until some read may have ended.
+  void await(Lock& lock) {
+    queue_.submit();
+    if (queue_.pending() == 0) failure_ = "the experts in RAM are all in use";
+    const Clock::time_point start = Clock::now();
+    lock.unlock();
+    queue_.wait();
+    lock.lock();
+    traffic().waiting_seconds += seconds_from(start);
+    collect();
+    if (failure_.empty()) failure_ = queue_.stall();
+  }
+
+  StoreOptions options_;
+  StoredExperts stored_;
+  std::optional<ReadMemory> memory_;
+  ReadQueue queue_;
+  mutable std::mutex mutex_;
+  StoreSlots books_;
+  std::vector<Slot> slots_;
+  std::vector<std::vector<ops::FeedForwardWeights>> views_;
+  std::vector<int64_t> visited_in_;  ///< by expert: the last step that did
+  SpeedTrial trial_;
+  ops::StoreStatistics statistics_;
+  ops::StoreStatistics::Traffic loading_;
+
+  // The present step.
+  int64_t step_ = 1;
+  std::optional<StepKind> kind_;  ///< none while loading
+  int rows_ = 1;
+  bool guesses_ = false;
+  Clock::time_point began_;
+  std::string failure_;
+  std::deque<ExpertId> wishes_;  ///< to be read ahead, in order
+  std::vector<Ahead> ahead_;
+};
+
+}  // namespace
+
+std::unique_ptr<ops::ExpertStore> open_expert_store(StoreOptions options) {
+  return std::make_unique<DiskStore>(std::move(options));
+}
+
+}  // namespace terrace

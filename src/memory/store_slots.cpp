@@ -1,0 +1,75 @@
+#include "memory/store_slots.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace terrace {
+
+StoreSlots::StoreSlots(std::span<const PoolShape> pools, int experts, int experts_per_token) : homes_(experts, kNone) {
+  for (const PoolShape& shape : pools) {
+    slots_.insert(slots_.end(), shape.slots, {.pool = static_cast<int>(pools_.size())});
+    pools_.emplace_back().window = shape.window;
+  }
+  ranking_ = {experts, count(), experts_per_token};
+  for (int slot = 0; slot < count(); ++slot) list(slot);
+}
+
+void StoreSlots::list(int slot) {
+  Slot& own = slots_[slot];
+  own.rank = own.expert == kNone ? std::numeric_limits<double>::lowest() : ranking_.rank(own.expert);
+  pools_[own.pool].idle.emplace(own.rank, slot);
+}
+
+void StoreSlots::unlist(int slot) {
+  const Slot& own = slots_[slot];
+  pools_[own.pool].idle.erase({own.rank, slot});
+}
+
+void StoreSlots::hold(int slot) {
+  if (slots_[slot].holds++ == 0) unlist(slot);
+}
+
+void StoreSlots::release(int slot) {
+  if (--slots_[slot].holds == 0) list(slot);
+}
+
+int StoreSlots::next_victim(int pool) const {
+  return pools_[pool].idle.empty() ? kNone : pools_[pool].idle.begin()->second;
+}
+
+int StoreSlots::take(int pool, int expert) {
+  const int slot = next_victim(pool);
+  hold(slot);
+  vacate(slot);
+  slots_[slot].expert = expert;
+  return homes_[expert] = slot;
+}
+
+void StoreSlots::vacate(int slot) {
+  Slot& own = slots_[slot];
+  if (own.expert != kNone) homes_[own.expert] = kNone;
+  own.expert = kNone;
+}
+
+bool StoreSlots::can_spare(int pool) const {
+  const Pool& own = pools_[pool];
+  return std::ssize(own.idle) > own.window / 2;
+}
+
+void StoreSlots::rerank(int expert, const std::function<void(StoreRanking&)>& change) {
+  const int slot = homes_[expert];
+  if (slot != kNone) hold(slot);
+  change(ranking_);
+  if (slot != kNone) release(slot);
+}
+
+void StoreSlots::review(int slots) {
+  for (int i = 0; i < std::min(slots, count()); ++i, reviewed_ = (reviewed_ + 1) % count()) {
+    const Slot& own = slots_[reviewed_];
+    if (own.holds > 0 || own.expert == kNone || own.rank == ranking_.rank(own.expert)) continue;
+    unlist(reviewed_);
+    list(reviewed_);
+  }
+}
+
+}  // namespace terrace

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <thread>
+
+#include "base/read_queue.h"
+#include "model/ngram_table.h"
+#include "model/row_cache.h"
+
+namespace terrace::model {
+
+/// Reads rows of an n-gram table from disk, many at once and past the page cache. One thread uses it at a time.
+class NgramReader {
+ public:
+  /// `most_rows` are asked for at once. The table outlives it.
+  NgramReader(const NgramTable& table, int64_t most_rows, ReadQueue::Method method = ReadQueue::Method::best);
+  static int64_t bytes_for(const NgramTable& table, int64_t most_rows);
+
+  /// Writes each row to its place in `out`, and reads none twice.
+  void read(std::span<const int64_t> rows, std::byte* out);
+  /// Brings rows to the cache in the background, until the next call. A read that fails there is only tried again.
+  void expect(std::span<const int64_t> rows);
+
+  /// From the disk. It waits until what is expected has come.
+  int64_t count_reads();
+
+ private:
+  struct Miss {
+    int64_t row, place;
+  };
+
+  /// Lists the rows that the cache lacks, equal ones together, and copies the others to `out` if there is one.
+  void list_misses(std::span<const int64_t> rows, std::byte* out);
+  /// Returns the first error, or nothing.
+  std::string read_misses(std::byte* out, const std::stop_token& stop = {});
+
+  const NgramTable& table_;
+  int64_t row_bytes_;
+  std::map<const File*, DirectFile> files_;
+  RowCache cache_;
+  ReadMemory memory_;
+  ReadQueue queue_;
+  std::vector<std::byte*> free_rooms_;
+  std::vector<Miss> misses_;
+  int64_t reads_ = 0;
+  std::jthread ahead_;  ///< has all of the above to itself while it runs
+};
+
+/// Whether RAM seems to have the whole table already, so that reading it there is faster and takes no more.
+bool is_in_ram(const NgramTable& table);
+
+}  // namespace terrace::model

@@ -1,0 +1,120 @@
+// A stack of mixtures gives the same bytes when its experts come from disk.
+
+#include "format/scratch.h"
+#include "memory/expert_store.h"
+#include "tiers/stack.h"
+
+namespace terrace {
+namespace {
+
+/// The first two layers can guess each other's experts, and the last is a draft head's.
+class FromDisk : public ScratchTest {
+ protected:
+  FromDisk() {
+    const auto for_views = [&](const auto& visit) {
+      for (ops::MixtureWeights& layer : weights_.layers) {
+        for (auto& [gate, up, down] : layer.experts) {
+          for (MatrixView* view : {&gate, &up, &down}) visit(*view);
+        }
+      }
+    };
+    for_views([&](MatrixView& view) { content_ += text_of({view.data, static_cast<size_t>(view.bytes())}); });
+    const std::byte* next = file_.emplace(write("experts", content_)).bytes().data() + 2;
+    for_views([&](MatrixView& view) { view.data = std::exchange(next, next + view.bytes()); });
+  }
+
+  /// Experts this small all take the same room.
+  std::shared_ptr<ops::ExpertStore> store_of(int slots) const {
+    return open_expert_store({.bytes = slots * 3 * 8192, .files = {&*file_}, .guesses = true});
+  }
+
+  /// Without a `policy`, on the CPU.
+  Stack open_on(std::optional<std::string_view> policy, std::shared_ptr<ops::ExpertStore> store = nullptr) const {
+    if (!policy) return {weights_, cpu::open(kCapacity, 2, {}, std::move(store))};
+    const ops::Tiers tiers = store ? tiers_for(weights_, 0.3, std::nullopt) : ops::Tiers{};
+    return {weights_, gpu::open(gpu_name(), kCapacity, policy_of(*policy), tiers, std::move(store))};
+  }
+
+  static auto talk(Stack& stack) {
+    std::vector<std::vector<uint32_t>> results = stack.converse();
+    results.push_back(stack.step(Path::decode, 2, 5, true));
+    results.push_back(stack.step(Path::prompt, 100, 6));
+    results.push_back(stack.step(Path::decode, 1, 7));
+    return results;
+  }
+
+  Weights weights_{32, {{Q8_0, Q8_0, 32, 18, 3}, {Q4_0, Q8_0, 32, 18, 3}, {Q8_0, Q4_0, 32, 6, 2, true}}};
+  std::string content_ = "..";
+  std::optional<File> file_;
+};
+
+TEST_F(FromDisk, TheCpuGivesTheSameBytesWithAnyStore) {
+  Stack mapped = open_on({});
+  const auto expected = talk(mapped);
+  for (const int slots : {0, 12, 42}) {
+    const auto store = store_of(slots);
+    Stack stack = open_on({}, store);
+    EXPECT_EQ(talk(stack), expected) << slots << " slots";
+    EXPECT_EQ(store->statistics().decode.misses > 0, slots < 42);
+  }
+}
+
+TEST_F(FromDisk, AGpuGivesTheSameBytesUnderEveryPolicy) {
+  Stack resident = open_on("");
+  const auto expected = talk(resident);
+  for (const auto& [policy, slots] : {std::pair("", 12), {"lend=on", 0}, {"handoff=events,pin=off", 12}}) {
+    const auto store = store_of(slots);
+    Stack stack = open_on(policy, store);
+    EXPECT_EQ(talk(stack), expected) << policy;
+    EXPECT_GT(store->statistics().decode.misses, 0) << policy;
+    EXPECT_GT(store->statistics().prompt.misses, 0) << policy;
+    EXPECT_GT(stack.statistics().copied_bytes, 0) << policy;
+  }
+}
+
+TEST_F(FromDisk, GuessesAreRightWhereLayersHaveTheSameInputs) {
+  for (const std::optional<std::string_view> policy : {std::optional<std::string_view>(), {""}}) {
+    const auto store = store_of(16);
+    Stack stack = open_on(policy, store);
+    stack.same_inputs = true;
+    for (const int seed : {1, 2, 3}) stack.step(Path::decode, 2, seed);
+    EXPECT_GT(store->statistics().guesses, 2);
+    EXPECT_EQ(store->statistics().right_guesses, store->statistics().guesses);
+  }
+}
+
+TEST_F(FromDisk, ADeviceGoesOnAfterAStepThatCouldNotRead) {
+  for (const std::optional<std::string_view> policy : {std::optional<std::string_view>(), {""}}) {
+    Stack whole = open_on(policy), stack = open_on(policy, store_of(8));
+    for (const Path path : {Path::decode, Path::prompt}) {
+      const auto expected = whole.step(path, 4, 1);
+      std::filesystem::resize_file(file_->path(), 100);
+      EXPECT_FAILS(stack.step(path, 4, 1), "experts became shorter");
+      write("experts", content_);
+      for (int again = 0; again < 2; ++again) EXPECT_EQ(stack.step(path, 4, 1), expected);
+    }
+  }
+}
+
+TEST_F(FromDisk, TheCensusNamesTheFastestPlaceOfEachExpert) {
+  const auto count = [](const Stack& stack) {
+    std::array<int, 3> counts{};
+    for (const ops::LayerCensus& layer : stack.device->expert_census()) {
+      for (const ops::ExpertPlace place : layer.places) ++counts[static_cast<int>(place)];
+    }
+    return counts;
+  };
+  EXPECT_THAT(count(open_on("")), testing::ElementsAre(42, 0, 0));
+  EXPECT_THAT(count(open_on({})), testing::ElementsAre(0, 42, 0));
+  EXPECT_THAT(count(open_on({}, store_of(12))), testing::ElementsAre(0, 12, 30));
+  const int cached = count(open(weights_, tiers_for(weights_, 0.3, 0)))[0];
+  EXPECT_GT(cached, 0);
+  EXPECT_THAT(count(open_on("", store_of(12))), testing::ElementsAre(cached, 12, 30 - cached));
+
+  Stack on_cpu = open_on({}), on_gpu = open_on("");
+  for (Stack* stack : {&on_cpu, &on_gpu}) stack->step(Path::decode, 3, 1);
+  EXPECT_EQ(on_cpu.device->expert_census()[1].uses, on_gpu.device->expert_census()[1].uses);
+}
+
+}  // namespace
+}  // namespace terrace
