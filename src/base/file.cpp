@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -74,8 +75,11 @@ void File::release_pages() const { madvise(const_cast<std::byte*>(bytes_.data())
 
 int64_t File::bytes_held_in_ram() const {
   struct statfs system {};
-  if (fstatfs(descriptor_, &system) != 0) return 0;
-  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC || system.f_type == HUGETLBFS_MAGIC ? size() : 0;
+  struct stat status {};
+  if (fstatfs(descriptor_, &system) != 0 || fstat(descriptor_, &status) != 0) return 0;
+  const bool in_ram = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC || system.f_type == HUGETLBFS_MAGIC;
+  // Holes take nothing.
+  return in_ram ? std::min<int64_t>(size(), status.st_blocks * 512) : 0;
 }
 
 void File::read(int64_t offset, std::span<std::byte> out) const { read_through(descriptor_, *this, offset, out); }
