@@ -87,7 +87,8 @@ class Bench {
     Result result{.job = job, .run = median_run(job)};
     // The rows of a step might all use the same experts, so the floor counts the weights once.
     const Phase& decode = result.run.decode;
-    const model::Traffic traffic = model::decode_traffic(checkpoint_.weights(), job.prompt + job.generate / 2);
+    const model::Traffic traffic =
+        model::decode_traffic(checkpoint_.weights(), job.prompt + job.generate / 2, engine_.capacity().kv);
     result.step_bytes = static_cast<double>(traffic.weights) +
                         static_cast<double>(traffic.state) * decode.per_step(decode.sequences) -
                         std::min(result.missed_step_bytes(), static_cast<double>(traffic.experts));
