@@ -37,13 +37,18 @@ int64_t NgramReader::bytes_for(const NgramTable& table, int64_t most_rows) {
 }
 
 void NgramReader::read(std::span<const int64_t> rows, std::byte* out) {
-  ahead_ = {};
+  settle();
   list_misses(rows, out);
   if (const std::string error = read_misses(out); !error.empty()) fail("{}", error);
 }
 
 void NgramReader::expect(std::span<const int64_t> rows) try {
   ahead_ = {};
+  if (rows.size() <= free_rooms_.size()) {
+    list_misses(rows, nullptr);
+    start_reads(misses_.begin());
+    return;
+  }
   ahead_ = std::jthread([this, kept = std::vector(rows.begin(), rows.end())](const std::stop_token& stop) {
     list_misses(kept, nullptr);
     read_misses(nullptr, stop);
@@ -55,6 +60,22 @@ void NgramReader::expect(std::span<const int64_t> rows) try {
 int64_t NgramReader::count_reads() {
   if (ahead_.joinable()) ahead_.join();
   return reads_;
+}
+
+void NgramReader::settle() {
+  ahead_ = {};
+  misses_.clear();
+  read_misses(nullptr);
+}
+
+std::vector<NgramReader::Miss>::iterator NgramReader::start_reads(std::vector<Miss>::iterator next) {
+  for (; next != misses_.end() && !free_rooms_.empty(); free_rooms_.pop_back(), ++reads_) {
+    const auto [file, offset] = table_.locate(next->row);
+    queue_.add({&files_.at(file), offset, row_bytes_, free_rooms_.back(), next->row});
+    next = std::ranges::upper_bound(next, misses_.end(), next->row, {}, &Miss::row);
+  }
+  queue_.submit();
+  return next;
 }
 
 void NgramReader::list_misses(std::span<const int64_t> rows, std::byte* out) {
@@ -69,7 +90,7 @@ void NgramReader::list_misses(std::span<const int64_t> rows, std::byte* out) {
 
 std::string NgramReader::read_misses(std::byte* out, const std::stop_token& stop) {
   std::string failure;
-  // A read goes by its row, since one that outlasted an earlier call's patience may end in this one.
+  // A read goes by its row, since it may be from an earlier call.
   const auto ended = [&](const DiskRead& read, const std::string& error) {
     free_rooms_.push_back(read.room);
     const auto wanted = std::ranges::equal_range(misses_, read.tag, {}, &Miss::row);
@@ -83,12 +104,7 @@ std::string NgramReader::read_misses(std::byte* out, const std::stop_token& stop
   auto next = misses_.begin();
   const auto has_more = [&] { return next != misses_.end() && failure.empty() && !stop.stop_requested(); };
   while (has_more() || queue_.pending() > 0) {
-    for (; has_more() && !free_rooms_.empty(); free_rooms_.pop_back(), ++reads_) {
-      const auto [file, offset] = table_.locate(next->row);
-      queue_.add({&files_.at(file), offset, row_bytes_, free_rooms_.back(), next->row});
-      next = std::ranges::upper_bound(next, misses_.end(), next->row, {}, &Miss::row);
-    }
-    queue_.submit();
+    if (has_more()) next = start_reads(next);
     queue_.wait();
     queue_.collect(ended);
     if (std::string stall = queue_.stall(); !stall.empty()) return stall;

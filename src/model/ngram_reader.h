@@ -18,7 +18,8 @@ class NgramReader {
 
   /// Writes each row to its place in `out`, and reads none twice.
   void read(std::span<const int64_t> rows, std::byte* out);
-  /// Brings rows to the cache in the background, until the next call. A read that fails there is only tried again.
+  /// Brings rows to the cache in the background. The next `read` drops those that have not started. A read that fails
+  /// there is only tried again.
   void expect(std::span<const int64_t> rows);
 
   /// From the disk. It waits until what is expected has come.
@@ -31,6 +32,10 @@ class NgramReader {
 
   /// Lists the rows that the cache lacks, equal ones together, and copies the others to `out` if there is one.
   void list_misses(std::span<const int64_t> rows, std::byte* out);
+  /// Starts as many as there is room for, from `next` on, and returns the first that is left.
+  std::vector<Miss>::iterator start_reads(std::vector<Miss>::iterator next);
+  /// Waits for what `expect` has started.
+  void settle();
   /// Returns the first error, or nothing.
   std::string read_misses(std::byte* out, const std::stop_token& stop = {});
 

@@ -51,6 +51,14 @@ TEST_P(TableReading, ReadsNoRowTwiceAndNoneThatWasExpected) {
   EXPECT_EQ(reader_.count_reads(), std::ssize(distinct));
   read(later);
   EXPECT_EQ(reader_.count_reads(), std::ssize(distinct));
+
+  // A few need no thread.
+  const std::vector<int64_t> few = some_rows(40);
+  reader_.expect(few);
+  distinct.insert(few.begin(), few.end());
+  EXPECT_EQ(reader_.count_reads(), std::ssize(distinct));
+  read(few);
+  EXPECT_EQ(reader_.count_reads(), std::ssize(distinct));
 }
 
 TEST_P(TableReading, InterruptsWhatIsExpectedForWhatIsNeeded) {
