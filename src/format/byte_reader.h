@@ -16,6 +16,12 @@ static_assert(std::endian::native == std::endian::little, "model files are read 
 inline constexpr uint64_t kMaxHeaderBytes = uint64_t{256} << 20;
 inline constexpr uint64_t kMaxNameBytes = 1024;
 
+/// The bytes ended inside the header.
+class HeaderCutShort : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Walks a header from the start of a file. A read past the end of the file or past `kMaxHeaderBytes` fails.
 class ByteReader {
  public:
@@ -26,8 +32,9 @@ class ByteReader {
 
   std::span<const std::byte> take(uint64_t count) {
     if (count > bytes_.size() - position_) {
-      fail("truncated or corrupt: the header needs {} bytes at offset {}, and the file has {} in all", count, position_,
-           bytes_.size());
+      throw HeaderCutShort(
+          fmt::format("truncated or corrupt: the header needs {} bytes at offset {}, and the file has {} in all", count,
+                      position_, bytes_.size()));
     }
     if (position_ + count > kMaxHeaderBytes) fail("the header is larger than the limit of {} bytes", kMaxHeaderBytes);
     position_ += count;

@@ -122,17 +122,17 @@ SafetensorsShard parse_safetensors(std::span<const std::byte> bytes) {
   return shard;
 }
 
-std::set<std::string> read_shard_names(const std::filesystem::path& index_path) {
-  const nlohmann::json index = read_json_object(index_path);
+std::set<std::string> parse_shard_names(std::string_view index_text, std::string_view source) {
+  const nlohmann::json index = parse_json_object(index_text, source);
   const auto weight_map = index.find("weight_map");
   if (weight_map == index.end() || !weight_map->is_object() || weight_map->empty()) {
-    fail("{} has no weight_map", index_path.string());
+    fail("{} has no weight_map", source);
   }
   std::set<std::string> names;
   for (auto member = weight_map->begin(); member != weight_map->end(); ++member) {
     const auto* name = member->get_ptr<const std::string*>();
     if (name == nullptr || name->find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      fail("{} should put tensor {:.200} in a file of the same folder", index_path.string(), member.key());
+      fail("{} should put tensor {:.200} in a file of the same folder", source, member.key());
     }
     names.insert(*name);
   }
@@ -150,7 +150,8 @@ Safetensors::Safetensors(std::filesystem::path folder) : folder_(std::move(folde
     return;
   }
   if (!has(kSafetensorsIndex)) fail("{} has neither {} nor {}", folder_.string(), kSafetensorsFile, kSafetensorsIndex);
-  for (const std::string& name : read_shard_names(folder_ / kSafetensorsIndex)) {
+  const std::filesystem::path index = folder_ / kSafetensorsIndex;
+  for (const std::string& name : parse_shard_names(read_file(index), index.string())) {
     if (!has(name)) fail("a shard is missing: {}", (folder_ / name).string());
     add_shard(folder_ / name);
   }

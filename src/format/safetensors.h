@@ -40,8 +40,8 @@ SafetensorsShard parse_safetensors(std::span<const std::byte> bytes);
 inline constexpr std::string_view kSafetensorsFile = "model.safetensors";
 inline constexpr std::string_view kSafetensorsIndex = "model.safetensors.index.json";
 
-/// The files that an index lists, none of them with a folder in its name.
-std::set<std::string> read_shard_names(const std::filesystem::path& index_path);
+/// The files that an index lists, none of them with a folder in its name. Errors name `source`.
+std::set<std::string> parse_shard_names(std::string_view index_text, std::string_view source);
 
 /// The weights of a Hugging Face model folder: model.safetensors, or the shards that its index lists. What it returns
 /// stays valid while it lives, even if it is moved. `read_json_object` reads config.json and its like.

@@ -263,7 +263,7 @@ def test_follows_redirects_only_to_http(hub, client, tmp_path):
         ("path", "two\nlines.gguf", "no GGUF model"),
         ("lfs", {"oid": "../../../../out"}, "no valid size and hash"),
         ("size", -1, "no valid size and hash"),
-        ("size", 2**62, "GB free"),
+        ("size", 2**62, "GiB free"),
         ("size", "big", "unexpected form"),
     ],
 )

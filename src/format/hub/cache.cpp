@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/replace_file.h"
 #include "format/json.h"
 
 namespace terrace::hub {
@@ -15,16 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kTreeFormat = 1;
-
-/// A name beside `path` that no other process uses.
-fs::path temporary_name(const fs::path& path) { return fmt::format("{}.{}.tmp", path.string(), getpid()); }
-
-void replace_file(const fs::path& path, std::string_view content) {
-  fs::create_directories(path.parent_path());
-  const fs::path temporary = temporary_name(path);
-  if (!(std::ofstream(temporary, std::ios::binary) << content << std::flush)) fail("cannot write {}", path.string());
-  fs::rename(temporary, path);
-}
 
 /// Empty if the file is absent, damaged or in another format: the hub can give the listing again.
 Listing read_tree(const fs::path& path, const std::string& commit) {
@@ -87,11 +78,23 @@ std::vector<Listing> RepoCache::held_files() const {
   return listings;
 }
 
-void RepoCache::link(const Listing& listing, const std::string& path) const {
-  const fs::path pointer = snapshot(listing) / path, temporary = temporary_name(pointer);
+bool RepoCache::adopt(const RepoFile& file) const {
+  std::error_code failure;
+  for (const fs::directory_entry& repository : fs::directory_iterator(root(), failure)) {
+    if (is_complete(blob(file), file)) break;
+    const fs::path twin = repository.path() / "blobs" / file.blob_name();
+    if (!is_complete(twin, file)) continue;
+    fs::create_directories(blob(file).parent_path());
+    fs::create_hard_link(fs::canonical(twin), blob(file), failure);
+  }
+  return is_complete(blob(file), file);
+}
+
+void RepoCache::link(const fs::path& pointer, const RepoFile& file) const {
+  const fs::path temporary = fmt::format("{}.{}.tmp", pointer.string(), getpid());
   fs::create_directories(pointer.parent_path());
   fs::remove(temporary);
-  fs::create_symlink(blob(listing.files.at(path)).lexically_relative(pointer.parent_path()), temporary);
+  fs::create_symlink(blob(file).lexically_relative(pointer.parent_path()), temporary);
   fs::rename(temporary, pointer);
 }
 

@@ -17,6 +17,7 @@ class RepoCache {
  public:
   RepoCache(const std::filesystem::path& cache, const ModelName& name);
 
+  std::filesystem::path root() const { return folder_.parent_path(); }
   std::filesystem::path snapshot(const Listing& listing) const { return folder_ / "snapshots" / listing.commit; }
   std::filesystem::path blob(const RepoFile& file) const { return folder_ / "blobs" / file.blob_name(); }
   std::filesystem::path lock(const RepoFile& file) const { return locks_ / (file.blob_name() + ".lock"); }
@@ -26,8 +27,10 @@ class RepoCache {
   /// Listings of what the snapshots happen to hold, in the same order and without hashes.
   std::vector<Listing> held_files() const;
 
-  /// Puts a downloaded blob in the snapshot.
-  void link(const Listing& listing, const std::string& path) const;
+  /// Whether the blob is here. One that another repository of the cache has is brought here, by a hard link.
+  bool adopt(const RepoFile& file) const;
+  /// Makes `pointer`, a path in a snapshot, lead to a blob.
+  void link(const std::filesystem::path& pointer, const RepoFile& file) const;
   /// Saves the listing, and points refs/main at its commit.
   void save(const Listing& listing) const;
 

@@ -24,7 +24,7 @@ int response_status(CURL* curl) {
 struct Transfer {
   CURL* curl;
   const BodySink& sink;
-  int64_t first_byte;
+  ByteRange range;
   int64_t received = 0;
   std::exception_ptr thrown = nullptr;  // cannot unwind through libcurl
 };
@@ -32,10 +32,10 @@ struct Transfer {
 size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   try {
-    const int64_t start = response_status(transfer.curl) == 206 ? transfer.first_byte : 0;
+    const int64_t start = response_status(transfer.curl) == 206 ? transfer.range.first : 0;
     transfer.sink(start + transfer.received, {data, size});
     transfer.received += static_cast<int64_t>(size);
-    return size;
+    return transfer.range.end && start + transfer.received > *transfer.range.end ? 0 : size;
   } catch (...) {
     transfer.thrown = std::current_exception();
     return 0;
@@ -71,12 +71,13 @@ HttpClient::HttpClient(const HubOptions& options)
   curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, options.token.c_str());
 }
 
-HttpResult HttpClient::get(std::string_view target, int64_t first_byte, const BodySink& sink) {
+HttpResult HttpClient::get(std::string_view target, ByteRange range, const BodySink& sink) {
   CURL* curl = curl_.get();
-  Transfer transfer{curl, sink, first_byte};
+  Transfer transfer{curl, sink, range};
+  const std::string wanted = fmt::format("{}-{}", range.first, range.end ? std::to_string(*range.end - 1) : "");
   std::array<char, CURL_ERROR_SIZE> detail{};
   curl_easy_setopt(curl, CURLOPT_URL, fmt::format("{}{}", endpoint_, target).c_str());
-  curl_easy_setopt(curl, CURLOPT_RANGE, first_byte > 0 ? fmt::format("{}-", first_byte).c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_RANGE, range.first > 0 || range.end ? wanted.c_str() : nullptr);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   const CURLcode code = curl_easy_perform(curl);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,13 +24,19 @@ struct HttpResult {
 /// Takes the next piece of a successful response, and where in the whole resource it starts. It may throw.
 using BodySink = std::function<void(int64_t offset, std::string_view piece)>;
 
+struct ByteRange {
+  int64_t first = 0;
+  std::optional<int64_t> end = {};
+};
+
 /// GET requests to one hub. Redirects are followed, and the token stays behind when one leads to another server.
 class HttpClient {
  public:
   explicit HttpClient(const HubOptions& options);
 
-  /// `target` is the part of the address after the endpoint. A server may ignore `first_byte` and start at 0.
-  HttpResult get(std::string_view target, int64_t first_byte, const BodySink& sink);
+  /// `target` is the part of the address after the endpoint. A server may ignore `range` and start at 0; the transfer
+  /// is then broken off once it has passed the range's end.
+  HttpResult get(std::string_view target, ByteRange range, const BodySink& sink);
 
  private:
   std::string endpoint_;

@@ -136,23 +136,40 @@ bool is_hex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == kNone;
 }
 
-Choice choose_files(const ModelName& name, const Listing& listing) {
-  Choice choice;
+Choice choose_files(const ModelName& name, const Listing& listing,
+                    const std::function<std::string(const std::string& path)>& read) {
   const std::string weights(listing.files.contains(std::string(kSafetensorsFile)) ? kSafetensorsFile
                                                                                   : kSafetensorsIndex);
-  if (name.quant.empty() && listing.files.contains("config.json") && listing.files.contains(weights)) {
+  Choice choice;
+  choice.is_gguf = !name.quant.empty() || !listing.files.contains("config.json") || !listing.files.contains(weights);
+  if (choice.is_gguf) {
+    choice.paths.push_back(choose_gguf(name, listing));
+    if (const std::optional<ShardName> first = ShardName::parse(choice.paths.front())) {
+      for (int number = 2; number <= first->count; ++number) choice.paths.push_back(first->sibling(number));
+    }
+  } else {
     for (const char* path : kSmallFiles) {
       if (listing.files.contains(path)) choice.paths.emplace_back(path);
     }
     choice.paths.push_back(weights);
-    return choice;
+    if (weights == kSafetensorsIndex) {
+      std::ranges::copy(parse_shard_names(read(weights), name.id() + '/' + weights), std::back_inserter(choice.paths));
+    }
   }
-  choice.is_gguf = true;
-  choice.paths.push_back(choose_gguf(name, listing));
-  if (const std::optional<ShardName> first = ShardName::parse(choice.paths.front())) {
-    for (int number = 2; number <= first->count; ++number) choice.paths.push_back(first->sibling(number));
+  for (const std::string& path : choice.paths) {
+    if (!listing.files.contains(path)) fail("{} lacks the shard {}", name.id(), path);
   }
   return choice;
+}
+
+std::optional<std::string> smallest_draft_head(const Listing& listing) {
+  std::optional<std::string> smallest;
+  for (const auto& [path, file] : listing.files) {
+    const std::string name = std::filesystem::path(path).filename();
+    if (!name.starts_with("mtp-") || !name.ends_with(".gguf") || ShardName::parse(name)) continue;
+    if (!smallest || file.size < listing.files.at(*smallest).size) smallest = path;
+  }
+  return smallest;
 }
 
 }  // namespace terrace::hub

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,11 +40,16 @@ bool is_hex(std::string_view text, size_t digits);
 
 struct Choice {
   bool is_gguf = false;
-  /// A GGUF's shards in order, or a folder's small files and then its safetensors file or index.
+  /// A GGUF's shards in order, or a folder's small files and then its weights.
   std::vector<std::string> paths;
 };
 
 /// The files that make up a model. Where the name fits none or several, fails with what there is to choose from.
-Choice choose_files(const ModelName& name, const Listing& listing);
+/// `read` gives the content of an index of safetensors.
+Choice choose_files(const ModelName& name, const Listing& listing,
+                    const std::function<std::string(const std::string& path)>& read);
+
+/// The path of the smallest file that is named `mtp-*.gguf`.
+std::optional<std::string> smallest_draft_head(const Listing& listing);
 
 }  // namespace terrace::hub

@@ -11,7 +11,7 @@
 
 namespace terrace::hub {
 
-PartialBlob::PartialBlob(std::filesystem::path blob, RepoFile expected)
+PartialBlob::PartialBlob(std::filesystem::path blob, RepoFile expected, const std::function<void(int64_t)>& on_hashed)
     : blob_(std::move(blob)),
       expected_(std::move(expected)),
       stream_(std::fopen(path_for(blob_).c_str(), "a+be"), std::fclose),
@@ -22,6 +22,7 @@ PartialBlob::PartialBlob(std::filesystem::path blob, RepoFile expected)
   while (const size_t count = std::fread(piece.data(), 1, piece.size(), stream_.get())) {
     EVP_DigestUpdate(hash_.get(), piece.data(), count);
     size_ += static_cast<int64_t>(count);
+    on_hashed(size_);
   }
   if (size_ > expected_.size) clear();
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -16,7 +17,8 @@ namespace terrace::hub {
 /// the process, so that a later one can go on from there.
 class PartialBlob {
  public:
-  PartialBlob(std::filesystem::path blob, RepoFile expected);
+  /// Hashes what has arrived before, which takes a while: `on_hashed` gets the bytes so far.
+  PartialBlob(std::filesystem::path blob, RepoFile expected, const std::function<void(int64_t)>& on_hashed);
 
   static std::filesystem::path path_for(const std::filesystem::path& blob) { return blob.string() + ".incomplete"; }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "format/json.h"
 
 namespace terrace::hub {
@@ -13,11 +14,14 @@ namespace {
 constexpr int kMaxPages = 100;  // of 1,000 files each
 constexpr size_t kMaxPageBytes = 16 << 20;
 constexpr int kTries = 3;
+constexpr std::chrono::milliseconds kPause(200);
+/// Of a file whose server ignores ranges.
+constexpr int64_t kMostSkippedBytes = int64_t{256} << 20;
 
 /// Pauses before another try, or returns false if there should be none.
 bool should_retry(const HttpResult& result, int failures) {
   if (!result.worth_retrying() || failures >= kTries) return false;
-  std::this_thread::sleep_for(std::chrono::milliseconds(200) * failures * failures);
+  std::this_thread::sleep_for(kPause * failures * failures);
   return true;
 }
 
@@ -39,17 +43,42 @@ void add_files(Listing& listing, const nlohmann::json& page) {
   }
 }
 
+std::string target_of(const RemoteFile& file) {
+  return fmt::format("/{}/resolve/{}/{}", file.repository, file.commit, escape_path(file.path));
+}
+
+[[noreturn]] void fail_request(std::string_view action, std::string_view repository, const HttpResult& result,
+                               std::string_view remark = "") {
+  const bool refused = result.status == 401 || result.status == 403 || result.status == 404;
+  fail("cannot {} of {}: {}{}", action, repository, result.cause(),
+       refused ? "; check the name, and set HF_TOKEN if the model is private or gated" : remark);
+}
+
 }  // namespace
 
-Listing RemoteRepo::list() {
-  const std::string api = "/api/models/" + id_, source = "the hub's listing of " + id_;
+RemoteFile::RemoteFile(std::string repository_id, const Listing& listing, const std::string& listed_path)
+    : repository(std::move(repository_id)), commit(listing.commit), path(listed_path), listed(listing.files.at(path)) {
+  if (listed.size < 0 || !is_hex(listed.blob_name(), listed.sha256.empty() ? 40 : 64)) {
+    fail("the hub gives no valid size and hash for {}; set HF_TOKEN if the model is gated", path);
+  }
+}
+
+HttpClient& Remote::http(std::string_view repository) {
+  if (options_.offline) {
+    fail("those files of {} are not in {}, and HF_HUB_OFFLINE is set", repository, options_.cache.string());
+  }
+  return http_ ? *http_ : http_.emplace(options_);
+}
+
+Listing Remote::list(const std::string& repository) {
+  const std::string api = "/api/models/" + repository, source = "the hub's listing of " + repository;
   try {
-    Listing listing{parse_json(get_page(api + "/revision/main").body, source).at("sha"), {}};
+    Listing listing{parse_json(get_page(repository, api + "/revision/main").body, source).at("sha"), {}};
     if (!is_hex(listing.commit, 40)) fail("{} has no valid commit", source);
     std::string query = "?recursive=true&expand=false";
     for (int pages = 0; !query.empty(); ++pages) {
       if (pages == kMaxPages) fail("{} is longer than the limit of {} pages", source, kMaxPages);
-      const Page page = get_page(fmt::format("{}/tree/{}{}", api, listing.commit, query));
+      const Page page = get_page(repository, fmt::format("{}/tree/{}{}", api, listing.commit, query));
       add_files(listing, parse_json(page.body, source));
       query = next_query(page.link);
     }
@@ -59,45 +88,70 @@ Listing RemoteRepo::list() {
   }
 }
 
-RemoteRepo::Page RemoteRepo::get_page(const std::string& target) {
+Remote::Page Remote::get_page(const std::string& repository, const std::string& target) {
   for (int failures = 1;; ++failures) {
     std::string body;
-    const HttpResult result = http_.get(target, 0, [&](int64_t /*offset*/, std::string_view piece) {
+    const HttpResult result = http(repository).get(target, {}, [&](int64_t /*offset*/, std::string_view piece) {
       body += piece;
-      if (body.size() > kMaxPageBytes) fail("the hub's listing of {} has a page over {} bytes", id_, kMaxPageBytes);
+      if (body.size() > kMaxPageBytes) {
+        fail("the hub's listing of {} has a page over {} bytes", repository, kMaxPageBytes);
+      }
     });
     if (result.ok()) return {std::move(body), result.link};
-    if (!should_retry(result, failures)) fail_request("list the files", result);
+    if (!should_retry(result, failures)) fail_request("list the files", repository, result);
   }
 }
 
-void RemoteRepo::download(const Listing& listing, const std::string& path, PartialBlob& blob,
-                          const DownloadObserver& observer) {
-  const int64_t total = listing.files.at(path).size;
-  const std::string target = fmt::format("/{}/resolve/{}/{}", id_, listing.commit, escape_path(path));
+std::string Remote::read(const RemoteFile& file, int64_t first, int64_t end) {
+  std::string bytes;
+  const auto next = [&] { return first + std::ssize(bytes); };
+  const auto keep = [&](int64_t offset, std::string_view piece) {
+    if (next() - offset > kMostSkippedBytes) fail("the hub does not serve parts of {}", file.path);
+    if (offset + std::ssize(piece) > next()) bytes += piece.substr(next() - offset, end - next());
+  };
+  for (int failures = 1; next() < end; ++failures) {
+    HttpResult result = http(file.repository).get(target_of(file), {next(), end}, keep);
+    if (next() == end) break;
+    if (result.ok()) result.failure = fmt::format("it ended after {} of {} bytes", next(), file.listed.size);
+    if (!should_retry(result, failures)) fail_request("read " + file.path, file.repository, result);
+  }
+  return bytes;
+}
+
+std::string Remote::read_whole(const RemoteFile& file) {
+  if (file.listed.size > kMaxTextBytes) fail("{} is larger than the limit of {} bytes", file.path, kMaxTextBytes);
+  return read(file, 0, file.listed.size);
+}
+
+void Remote::download(const RemoteFile& file, PartialBlob& blob, const std::function<void()>& on_progress) {
+  using Clock = std::chrono::steady_clock;
+  const int64_t total = file.listed.size;
   const auto store = [&](int64_t offset, std::string_view piece) {
     if (offset == 0) blob.clear();
-    if (std::ssize(piece) > total - offset) fail("the hub sent more than the {} bytes of {}", total, path);
+    if (std::ssize(piece) > total - offset) fail("the hub sent more than the {} bytes of {}", total, file.path);
     blob.append(piece);
-    if (blob.size() < total) observer({path, blob.size(), total});
+    on_progress();
   };
 
+  // A long download may be cut many times, so only tries that get no further count.
   int64_t furthest = blob.size();
+  Clock::time_point advanced = Clock::now();
   for (int failures = 0; blob.size() < total;) {
-    HttpResult result = http_.get(target, blob.size(), store);
+    HttpResult result = http(file.repository).get(target_of(file), {.first = blob.size()}, store);
     if (blob.size() == total) break;
     if (result.ok()) result.failure = fmt::format("it ended after {} of {} bytes", blob.size(), total);
-    // A long download may be cut many times, so only tries that get no further count.
-    failures = blob.size() > furthest ? 0 : failures + 1;
-    furthest = std::max(furthest, blob.size());
-    if (!should_retry(result, failures)) fail_request("download " + path, result);
+    if (blob.size() > furthest) {
+      furthest = blob.size();
+      advanced = Clock::now();
+      failures = 0;
+    } else if (result.status == 0 && Clock::now() < advanced + patience()) {
+      // While the network is down every try fails at once.
+      std::this_thread::sleep_for(kPause);
+    } else if (!should_retry(result, ++failures)) {
+      fail_request("download " + file.path, file.repository, result,
+                   blob.size() > 0 ? "; the same command goes on from where it stopped" : "");
+    }
   }
-}
-
-void RemoteRepo::fail_request(std::string_view action, const HttpResult& result) const {
-  const bool refused = result.status == 401 || result.status == 403 || result.status == 404;
-  fail("cannot {} of {}: {}{}", action, id_, result.cause(),
-       refused ? "; check the name, and set HF_TOKEN if the model is private or gated" : "");
 }
 
 }  // namespace terrace::hub
