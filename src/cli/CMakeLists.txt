@@ -1,7 +1,9 @@
 find_package(CLI11 REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(terrace ${sources})
-target_link_libraries(terrace PRIVATE terrace_contract terrace_server terrace_tune CLI11::CLI11)
+target_link_libraries(terrace PRIVATE terrace_library CLI11::CLI11 PkgConfig::libedit)
 target_precompile_headers(terrace REUSE_FROM terrace_headers)
 set_target_properties(terrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # CLI11 is slow to optimise, and runs once.

@@ -2,13 +2,14 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
-#include <cmath>
 #include <random>
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/engine_options.h"
 #include "cli/serve_options.h"
 #include "cli/terminal.h"
+#include "library/startup.h"
 
 namespace terrace::cli {
 namespace {
@@ -17,11 +18,17 @@ constexpr const char* kDefaultModel = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
 constexpr const char* kDefaultEmbedder = "hf:Qwen/Qwen3-Embedding-0.6B";
 constexpr const char* kDefaultReranker = "hf:Qwen/Qwen3-Reranker-0.6B";
 
+/// For a command whose one plain word is the model.
+constexpr const char* kModelOrWord = "model,-m,--model";
+
 constexpr const char* kExamples = R"(Examples:
-  terrace                                  chat with a small model, downloaded on first use
-  terrace chat -m hf:OWNER/REPO:Q4_K_M     chat with a GGUF from Hugging Face
-  terrace generate -m model.gguf -p "The capital of France is" -n 16
-  terrace bench -m model.gguf --prompt 4096 --generate 256
+  terrace                              chat with a small model, downloaded on first use
+  terrace pull                         list the models that suit this machine
+  terrace pull flash-next:q2_0         download one, with its draft head
+  terrace chat -m flash-next:q2_0      chat with it here
+  terrace serve -m flash-next:q2_0     serve it to a browser and to apps, at http://127.0.0.1:8080
+  terrace plan hf:OWNER/REPO:Q4_K_M    see whether another model fits, before downloading it
+  terrace chat -m model.gguf           chat with a file that you have
 
 `terrace COMMAND --help` lists a command's options.)";
 
@@ -36,102 +43,19 @@ CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<std
 }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name, void (*run)(const Arguments&),
-                      const std::string& summary, const std::string& example) {
+                      const std::string& summary, std::initializer_list<const char*> examples) {
   CLI::App& command = *app.add_subcommand(name, summary)->group("Commands");
-  command.footer("Example:\n  terrace " + name + " " + example);
+  std::string footer = examples.size() > 1 ? "Examples:" : "Example:";
+  for (const char* example : examples) footer += trim_end(fmt::format("\n  terrace {} {}", name, example));
+  command.footer(footer);
   command.callback([&arguments, run] { arguments.command = run; });
   return command;
 }
 
 CLI::Option* add_model(CLI::App& app, Arguments& arguments, const std::string& names = "-m,--model") {
-  return app.add_option(names, arguments.model, "A GGUF file, a folder of safetensors, or hf:OWNER/REPO[:QUANT]")
+  return app
+      .add_option(names, arguments.model, "A GGUF, a safetensors folder, hf:OWNER/REPO[:QUANT] or a name from `pull`")
       ->type_name("MODEL");
-}
-
-/// Such as 12G, 11.5GiB or 800M, in powers of 1,024.
-int64_t parse_size(std::string_view option, std::string_view text) {
-  constexpr double kLargest = 0x1p60;
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  const std::string unit = CLI::detail::to_lower(std::string(end, text.end()));
-  double bytes = 0;
-  for (int shift = 10; const std::string prefix : {"k", "m", "g", "t"}) {
-    if (unit == prefix || unit == prefix + "b" || unit == prefix + "ib") bytes = std::ldexp(number, shift);
-    shift += 10;
-  }
-  if (error != std::errc() || !(bytes >= 1 && bytes <= kLargest)) {
-    fail("{} is '{}', but must be a size with its unit, such as 12G or 800M", option, text);
-  }
-  return static_cast<int64_t>(bytes);
-}
-
-void add_engine(CLI::App& app, EngineOptions& options, const std::string& context_help) {
-  const auto add = [&](const std::string& names, auto& value, const std::string& help) {
-    return app.add_option(names, value, help)->group("Engine");
-  };
-  add("--device", options.device,
-      "auto (the default), cuda[:N], hip[:N], cpu[:SET], reference, sim:CHIP, or GPUs as a list");
-  add("--layer-split", options.layer_split, "With several GPUs, each one's share of the layers (default: balanced)")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("N,...");
-  add("-c,--ctx-size", options.context, context_help);
-  add("-t,--threads", options.threads, "CPU threads (default: one a physical core)");
-  const auto add_budget = [&](const std::string& name, std::optional<int64_t>& bytes, const std::string& help) {
-    const auto set = [name, &bytes](const std::string& text) { bytes = parse_size(name, text); };
-    app.add_option_function<std::string>(name, set, help)->group("Engine")->type_name("SIZE");
-  };
-  add_budget("--vram", options.budgets.vram, "The most GPU memory to use, such as 12G (default: what is free)");
-  add_budget("--ram", options.budgets.ram, "The most RAM to use (default: what is free)");
-  add("--pcie-frac", options.link_share, "Share of missed experts sent to the GPU, 0 to 1 (default: measured)");
-  const auto set_kv = [&options](const std::string& name) {
-    options.kv = name == "int8" ? ops::KvType::int8 : ops::KvType::f16;
-  };
-  app.add_option_function<std::string>("--kv", set_kv,
-                                       "Keys and values as f16 (the default), or as int8, which is lossy")
-      ->group("Engine")
-      ->type_name("TYPE")
-      ->check(CLI::IsMember({"f16", "int8"}).description(""));
-  add("--kv-resident", options.kv_resident,
-      "Tokens of them on the GPU, the rest in RAM; 0 for all (default: by the plan)");
-  add("--prefill", options.prefill, "Prompt tokens read in one step");
-  add("--policy", options.policy, "Choices of kernels and drafts, as key=value,...");
-}
-
-/// Turns the names of draft windows into their numbers.
-std::string draft_window_number(std::string& text) {
-  const bool is_size = text.size() == 1 && text[0] >= '1' && text[0] <= '0' + ops::kMaxWindow;
-  if (text != "auto" && text != "off" && !is_size) {
-    return fmt::format("must be auto, off or from 1 to {}, not '{}'", ops::kMaxWindow, text);
-  }
-  if (!is_size) text = std::to_string(text == "auto" ? kAutoWindow : 1);
-  return "";
-}
-
-/// `windows` is one or a list.
-CLI::Option* add_drafts(CLI::App& app, EngineOptions& options, auto& windows) {
-  app.add_option("--mtp", options.draft_head, "The draft head (default: the one in or beside the model)")
-      ->group("Engine")
-      ->type_name("FILE");
-  return app.add_option("--draft", windows, "auto (the default), off, or the rows of a step with guesses, up to 8")
-      ->group("Engine")
-      ->type_name("WINDOW")
-      ->transform(CLI::Validator(draft_window_number, ""));
-}
-
-/// For a command whose later prompts repeat earlier ones.
-void add_prefix_cache(CLI::App& app, EngineOptions& options) {
-  const auto set = [&options](const std::string& text) {
-    options.budgets.prefix_ram = text == "0" ? 0 : parse_size("--cache-ram", text);
-  };
-  app.add_option_function<std::string>("--cache-ram", set, "RAM for past prompts (default: half the spare, up to 8G)")
-      ->group("Engine")
-      ->type_name("SIZE");
-}
-
-void add_pool(CLI::App& app, EngineOptions& options) {
-  app.add_option("--kv-pool", options.pool_tokens, "Tokens of all running requests (default: by the memory left)")
-      ->group("Engine");
 }
 
 /// Values between commas, in one word.
@@ -172,14 +96,16 @@ CLI::Option* add_token_file(CLI::App& app, InputArguments& input) {
 
 void add_chat(CLI::App& app, Arguments& arguments) {
   CLI::App& chat = add_command(app, arguments, "chat", run_chat, "Chat in the terminal (the default)",
-                               "-m model.gguf --system \"Answer in one sentence.\"");
-  add_model(chat, arguments);
+                               {"-m flash-next:q2_0 -c 65536", "-m model.gguf --system \"Answer in one sentence.\"",
+                                "-m model.gguf --reasoning off < questions.txt > answers.txt"});
+  add_model(chat, arguments, kModelOrWord);
   add_text(chat, "--system,--system-prompt", arguments.chat.system, "The system message");
   add_text(chat, "--chat-template", arguments.chat.template_file, "A Jinja template to use in place of the model's")
       ->type_name("FILE");
   add_text(chat, "--reasoning", arguments.chat.reasoning, "Whether the model thinks before it answers")
       ->check(CLI::IsMember({"on", "off", "auto"}));
   add_text(chat, "--reasoning-effort", arguments.chat.reasoning_effort, "A level that the template knows, such as low");
+  chat.add_flag("--no-history", arguments.chat.no_history, "Neither read nor save the messages that Up recalls");
   add_reply(chat, arguments.reply);
   add_engine(chat, arguments.engine, fmt::format("Tokens in a conversation (default: at most {})", kDefaultContext));
   add_drafts(chat, arguments.engine, arguments.engine.draft_window);
@@ -210,9 +136,11 @@ void add_encoders(CLI::App& app, Arguments& arguments) {
 }
 
 void add_serve(CLI::App& app, Arguments& arguments) {
-  CLI::App& serve = add_command(app, arguments, "serve", run_serve, "Serve OpenAI's and Anthropic's APIs over HTTP",
-                                "-m model.gguf -c 131072 --parallel 4 --api-key KEY");
-  add_model(serve, arguments);
+  CLI::App& serve =
+      add_command(app, arguments, "serve", run_serve, "Serve a web page, and OpenAI's and Anthropic's APIs",
+                  {"-m flash-next:q2_0", "-m model.gguf -c 131072 --parallel 4 --host 0.0.0.0 --api-key KEY",
+                   "-m model.gguf --device cuda:0,cuda:1 --kv int8"});
+  add_model(serve, arguments, kModelOrWord);
   add_serve_options(serve, arguments);
   add_encoders(serve, arguments);
   add_reply(serve, arguments.reply);
@@ -222,9 +150,20 @@ void add_serve(CLI::App& app, Arguments& arguments) {
   add_pool(serve, arguments.engine);
 }
 
+void add_pull(CLI::App& app, Arguments& arguments) {
+  CLI::App& pull =
+      add_command(app, arguments, "pull", run_pull, "List the models that suit this machine, or download one",
+                  {"", "-c 131072 --ram 48G", "flash-next:q2_0", "hf:OWNER/REPO:Q4_K_M --draft off"});
+  CLI::Option* model = add_model(pull, arguments, kModelOrWord);
+  model->description("A name from the list, or hf:OWNER/REPO[:QUANT]");
+  pull.add_flag("--json", arguments.json, "Print the list as one JSON object")->excludes(model);
+  add_engine(pull, arguments.engine, fmt::format("Tokens in a conversation (default: at most {})", kDefaultContext));
+  add_draft_window(pull, arguments.engine.draft_window)->description("With off, no draft head is counted or fetched");
+}
+
 void add_generate(CLI::App& app, Arguments& arguments) {
   CLI::App& generate = add_command(app, arguments, "generate", run_generate, "Continue a text, greedily by default",
-                                   "-m model.gguf -p \"Once upon a time\" -n 64 --temperature 0.8 --seed 1");
+                                   {"-m model.gguf -p \"Once upon a time\" -n 64 --temperature 0.8 --seed 1"});
   add_model(generate, arguments)->required();
   CLI::Option* prompt = add_prompt(generate, arguments.input);
   CLI::Option* file = add_text_file(generate, arguments.input)->excludes(prompt);
@@ -250,7 +189,7 @@ void add_retrieval(CLI::App& app, Arguments& arguments, const std::string& instr
 
 void add_embed(CLI::App& app, Arguments& arguments) {
   CLI::App& embed = add_command(app, arguments, "embed", run_embed, "Turn each text of a file into a vector",
-                                "-m Qwen3-Embedding-0.6B-Q8_0.gguf passages.txt > vectors.jsonl");
+                                {"-m Qwen3-Embedding-0.6B-Q8_0.gguf passages.txt > vectors.jsonl"});
   add_retrieval(embed, arguments, "The texts are queries for this task");
   embed.add_flag("--queries", arguments.retrieval.as_queries, "The texts are queries, by default for a web search");
   embed.add_option("--dimensions", arguments.retrieval.dimensions, "The width of the vectors (default: the model's)")
@@ -259,7 +198,7 @@ void add_embed(CLI::App& app, Arguments& arguments) {
 
 void add_rerank(CLI::App& app, Arguments& arguments) {
   CLI::App& rerank = add_command(app, arguments, "rerank", run_rerank, "Score each text of a file against a query",
-                                 "-q \"Why build terraces?\" --top-n 5 passages.txt");
+                                 {"-q \"Why build terraces?\" --top-n 5 passages.txt"});
   add_text(rerank, "-q,--query", arguments.retrieval.query, "The query")->required();
   add_retrieval(rerank, arguments, "The task (default: a web search)");
   rerank.add_option("--top-n", arguments.retrieval.top, "Print the best n, best first (default: all, in order)")
@@ -268,7 +207,7 @@ void add_rerank(CLI::App& app, Arguments& arguments) {
 
 void add_logits(CLI::App& app, Arguments& arguments) {
   CLI::App& logits = add_command(app, arguments, "logits", run_logits, "Save the logits of every position",
-                                 "-m model.gguf --tokens tokens.txt -o logits.npy");
+                                 {"-m model.gguf --tokens tokens.txt -o logits.npy"});
   add_model(logits, arguments)->required();
   add_token_file(logits, arguments.input)->required();
   logits.add_option("-o,--output", arguments.logits.output, "A float32 .npy array of [positions, vocabulary]")
@@ -282,7 +221,7 @@ void add_logits(CLI::App& app, Arguments& arguments) {
 void add_tokenize(CLI::App& app, Arguments& arguments) {
   CLI::App& tokenize =
       add_command(app, arguments, "tokenize", run_tokenize, "Print the token ids of a text or of standard input",
-                  "-m model.gguf -f story.txt > tokens.txt");
+                  {"-m model.gguf -f story.txt > tokens.txt"});
   add_model(tokenize, arguments)->required();
   CLI::Option* prompt = add_prompt(tokenize, arguments.input);
   add_text_file(tokenize, arguments.input)->excludes(prompt);
@@ -293,7 +232,7 @@ void add_tokenize(CLI::App& app, Arguments& arguments) {
 
 void add_perplexity(CLI::App& app, Arguments& arguments) {
   CLI::App& perplexity = add_command(app, arguments, "perplexity", run_perplexity,
-                                     "Measure how well a model predicts a text", "-m model.gguf -f story.txt");
+                                     "Measure how well a model predicts a text", {"-m model.gguf -f story.txt"});
   add_model(perplexity, arguments)->required();
   CLI::Option* file = add_text_file(perplexity, arguments.input);
   add_token_file(perplexity, arguments.input)->excludes(file);
@@ -302,9 +241,9 @@ void add_perplexity(CLI::App& app, Arguments& arguments) {
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
-  CLI::App& inspect =
-      add_command(app, arguments, "inspect", run_inspect, "Check and describe a model's files", "-m model.gguf");
-  add_model(inspect, arguments, "model,-m,--model")->required();
+  CLI::App& inspect = add_command(app, arguments, "inspect", run_inspect, "Check and describe a model's files",
+                                  {"-m model.gguf", "-m hf:OWNER/REPO:Q4_K_M --tensors"});
+  add_model(inspect, arguments, kModelOrWord)->required();
   inspect.add_flag("--metadata", arguments.inspect.metadata, "List a GGUF's keys instead, whatever its architecture");
   inspect.add_flag("--tensors", arguments.inspect.tensors, "List the tensors instead, whatever the architecture");
 }
@@ -312,8 +251,8 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
 void add_plan(CLI::App& app, Arguments& arguments) {
   CLI::App& plan =
       add_command(app, arguments, "plan", run_plan, "Show where a model's memory would go, without loading",
-                  "-m model.gguf --vram 12G -c 40960");
-  add_model(plan, arguments, "model,-m,--model");
+                  {"-m model.gguf --vram 12G -c 40960", "-m hf:OWNER/REPO:Q4_K_M --json"});
+  add_model(plan, arguments, kModelOrWord);
   add_encoders(plan, arguments);
   plan.add_option("--parallel", arguments.engine.parallel, "Requests at once (default: 1)");
   plan.add_flag("--json", arguments.json, "Print one JSON object");
@@ -325,7 +264,7 @@ void add_plan(CLI::App& app, Arguments& arguments) {
 
 void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& bench = add_command(app, arguments, "bench", run_bench, "Measure prompt and decode speed",
-                                "-m model.gguf --prompt 4096 --generate 256 --json");
+                                {"-m model.gguf --prompt 4096 --generate 256 --json"});
   add_model(bench, arguments)->required();
   as_list(bench.add_option("-p,--prompt", arguments.bench.prompts, "Tokens in each prompt (default: 512)"))
       ->check(between(1, kMaxContext));
@@ -346,18 +285,18 @@ void add_bench(CLI::App& app, Arguments& arguments) {
 
 void add_selftest(CLI::App& app, Arguments& arguments) {
   CLI::App& selftest = add_command(app, arguments, "selftest", run_selftest,
-                                   "Check a device's kernels, without a model", "--device cuda:0");
+                                   "Check a device's kernels, without a model", {"--device cuda:0"});
   selftest.add_option("--form", arguments.selftest.form, "How much to check (default: full)")
       ->check(CLI::IsMember({"brief", "quick", "full"}));
   selftest.add_option("--case", arguments.selftest.filter, "Only the cases that have this in their name");
-  selftest.add_option("--device", arguments.engine.device, "As for the other commands (default: auto)");
+  selftest.add_option("--device", arguments.engine.device, "As for the other commands; each GPU of a list is checked");
   selftest.add_option("-t,--threads", arguments.engine.threads, "CPU threads (default: one a physical core)");
   selftest.add_option("--policy", arguments.engine.policy, "Kernel choices, as key=value,...");
 }
 
 void add_tune(CLI::App& app, Arguments& arguments) {
   CLI::App& tune = add_command(app, arguments, "tune", run_tune, "Measure a GPU's fastest launches for a model",
-                               "-m model.gguf --vram 12G");
+                               {"-m model.gguf --vram 12G"});
   add_model(tune, arguments)->required();
   as_list(tune.add_option("--decode", arguments.tune.decode_rows, "Rows of decode steps; 0 for none (default: 1 to 8)"))
       ->check(between(0, ops::kMaxWindow));
@@ -377,28 +316,24 @@ uint64_t parse_seed(std::string_view text) {
   return seed;
 }
 
-/// A line that names no command is a call of `chat`. CLI11 wants the words last first.
+/// A line that names no command is a call of `chat`, and `help X` is `X --help`. CLI11 wants the words last first.
 std::vector<std::string> reversed_words(std::span<const char* const> words) {
   std::vector<std::string> reversed(words.rbegin(), words.rend());
   const std::string first = words.empty() ? "-" : words.front();
-  if (first.starts_with('-') && first != "-h" && first != "--help" && first != "--version")
+  if (first == "help") {
+    reversed.pop_back();
+    reversed.insert(reversed.begin(), "--help");
+  } else if (first.starts_with('-') && first != "-h" && first != "--help" && first != "--version") {
     reversed.emplace_back("chat");
-  return reversed;
-}
-
-/// By the XDG rules, which ignore a relative path. Empty for a user without a home.
-std::filesystem::path cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "terrace"}, {"HOME", ".cache/terrace"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value == '/') return std::filesystem::path(value) / below;
   }
-  return {};
+  return reversed;
 }
 
 /// For a call without `-m`.
 std::string default_model(const Arguments& arguments) {
   const EncoderArguments& encoders = arguments.encoders;
   const bool has_encoders = !encoders.embedders.empty() || !encoders.rerankers.empty();
+  if (arguments.command == run_pull) return "";
   if (arguments.command == run_plan && !has_encoders) fail("model is required");
   if (arguments.command == run_embed || encoders.embeds) return kDefaultEmbedder;
   if (arguments.command == run_rerank || encoders.reranks) return kDefaultReranker;
@@ -411,6 +346,9 @@ void validate(const Arguments& arguments) {
   validate(arguments.reply.sampling({}));
   if (arguments.reply.max_tokens < 1 && arguments.reply.max_tokens != -1) {
     fail("-n is {}, but must be at least 1, or -1 for no limit", arguments.reply.max_tokens);
+  }
+  if (arguments.command == run_tune && device_list(arguments.engine.device).size() > 1) {
+    fail("tune measures one GPU at a time, so --device must name one; a list of GPUs uses the table of its first");
   }
   if (arguments.retrieval.query == "") fail("the query is empty");
   const InputArguments& input = arguments.input;
@@ -444,7 +382,7 @@ Arguments parse_arguments(std::span<const char* const> words) {
   app.set_version_flag("--version", "terrace " TERRACE_VERSION, "Print the version and exit");
   app.footer(kExamples);
   app.require_subcommand(1);
-  for (const auto add : {add_chat, add_serve, add_generate, add_embed, add_rerank, add_logits, add_tokenize,
+  for (const auto add : {add_pull, add_chat, add_serve, add_generate, add_embed, add_rerank, add_logits, add_tokenize,
                          add_perplexity, add_inspect, add_plan, add_bench, add_selftest, add_tune}) {
     add(app, arguments);
   }
@@ -463,6 +401,7 @@ Arguments parse_arguments(std::span<const char* const> words) {
   }
   if (const CLI::Option* model = app.get_subcommands().front()->get_option_no_throw("--model"); model && !*model) {
     arguments.model = default_model(arguments);
+    arguments.model_is_default = true;
   }
   validate(arguments);
   return arguments;

@@ -41,6 +41,7 @@ struct Arguments {
   void (*command)(const Arguments&) = nullptr;
 
   std::string model;
+  bool model_is_default = false;
   EngineOptions engine;
   InputArguments input;
   ReplyArguments reply;
@@ -50,6 +51,7 @@ struct Arguments {
 
   struct {
     std::optional<std::string> system, template_file, reasoning, reasoning_effort;
+    bool no_history = false;
   } chat;
   struct {
     bool ids = false;

@@ -5,6 +5,8 @@ namespace terrace::cli {
 struct Arguments;
 
 void run_chat(const Arguments& arguments);
+void run_serve(const Arguments& arguments);
+void run_pull(const Arguments& arguments);
 void run_generate(const Arguments& arguments);
 void run_embed(const Arguments& arguments);
 void run_rerank(const Arguments& arguments);

@@ -26,7 +26,7 @@ std::optional<Tokenizer> load_tokenizer(const std::filesystem::path& model, cons
 }  // namespace
 
 void run_generate(const Arguments& arguments) {
-  const std::filesystem::path path = locate_model(arguments.model);
+  const std::filesystem::path path = locate_model(arguments.model, arguments.engine);
   const model::Checkpoint checkpoint(path, draft_head_of(arguments.engine));
   const model::Config& config = checkpoint.config();
   const std::optional<Tokenizer> tokenizer = load_tokenizer(path, arguments);

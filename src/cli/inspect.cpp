@@ -115,10 +115,7 @@ void describe(const std::filesystem::path& path, const TensorSet& tensors, const
   describe_types(tensors);
 }
 
-}  // namespace
-
-void run_inspect(const Arguments& arguments) {
-  const std::filesystem::path path = locate_model(arguments.model);
+void inspect_files(const std::filesystem::path& path, const Arguments& arguments) {
   if (std::filesystem::is_directory(path)) {
     if (arguments.inspect.metadata) fail("--metadata needs a GGUF file; a folder has its keys in config.json");
     describe(path, Safetensors(path).tensors(), arguments);
@@ -127,6 +124,12 @@ void run_inspect(const Arguments& arguments) {
     if (arguments.inspect.metadata) list_metadata(file.metadata());
     describe(path, file.tensors(), arguments);
   }
+}
+
+}  // namespace
+
+void run_inspect(const Arguments& arguments) {
+  ModelFiles(arguments.model).preview([&](const std::filesystem::path& path) { inspect_files(path, arguments); });
 }
 
 }  // namespace terrace::cli

@@ -1,6 +1,7 @@
 #include "cli/lineup.h"
 
 #include "base/error.h"
+#include "cli/commands.h"
 #include "cli/loading.h"
 
 namespace terrace::cli {
@@ -16,12 +17,21 @@ void add_member(Lineup& lineup, const std::string& name, const std::filesystem::
   lineup.encoders.push_back({name, path, std::make_unique<model::Checkpoint>(path, purpose)});
 }
 
+/// `may_chat` is false for a model that the user has named as an encoder.
+std::filesystem::path locate(Lineup& lineup, const std::string& name, const Arguments& arguments, bool may_chat) {
+  if (arguments.command != run_plan) return may_chat ? locate_model(name, arguments.engine) : locate_model(name);
+  ModelFiles& files = lineup.previews.emplace_back(name);
+  if (may_chat && files.is_remote()) files.prepare(arguments.engine);
+  return files.preview();
+}
+
 void add_first_model(Lineup& lineup, const Arguments& arguments) {
   const EncoderArguments& flags = arguments.encoders;
-  const std::filesystem::path path = locate_model(arguments.model);
+  const bool is_flagged = flags.embeds || flags.reranks;
+  const std::filesystem::path path = locate(lineup, arguments.model, arguments, !is_flagged);
   const std::string name = model_name(arguments.model);
   const Purpose asked = flags.embeds ? Purpose::embedding : Purpose::reranking;
-  const Purpose purpose = flags.embeds || flags.reranks ? asked : model::purpose_of(path, name);
+  const Purpose purpose = is_flagged ? asked : model::purpose_of(path, name);
   if (purpose == Purpose::chat) {
     lineup.chat = path;
   } else {
@@ -33,13 +43,17 @@ void add_first_model(Lineup& lineup, const Arguments& arguments) {
 
 Lineup plan_lineup(const Arguments& arguments) {
   const EncoderArguments& asked = arguments.encoders;
-  Lineup lineup{.chat = {}, .chat_options = arguments.engine, .encoders = {}, .plans = {}};
-  if (!arguments.model.empty() || asked.embedders.size() + asked.rerankers.size() == 0)
+  Lineup lineup{.previews = {}, .chat = {}, .chat_options = arguments.engine, .encoders = {}, .plans = {}};
+  const auto add_members = [&](const std::vector<std::string>& names, Purpose purpose) {
+    for (const std::string& name : names) {
+      add_member(lineup, model_name(name), locate(lineup, name, arguments, false), purpose);
+    }
+  };
+  if (!arguments.model.empty() || (asked.embedders.empty() && asked.rerankers.empty())) {
     add_first_model(lineup, arguments);
-  for (const std::string& name : asked.embedders)
-    add_member(lineup, model_name(name), locate_model(name), Purpose::embedding);
-  for (const std::string& name : asked.rerankers)
-    add_member(lineup, model_name(name), locate_model(name), Purpose::reranking);
+  }
+  add_members(asked.embedders, Purpose::embedding);
+  add_members(asked.rerankers, Purpose::reranking);
   if (lineup.encoders.empty()) return lineup;
 
   // -c and --prefill are the chat model's, if there is one.

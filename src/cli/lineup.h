@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/arguments.h"
+#include "cli/models/files.h"
 #include "engine/encoder_plan.h"
 
 namespace terrace::cli {
@@ -19,13 +20,14 @@ struct Lineup {
     std::unique_ptr<model::Checkpoint> checkpoint;
   };
 
+  std::vector<ModelFiles> previews;  ///< which keep the paths of a plan valid
   std::optional<std::filesystem::path> chat;
   EngineOptions chat_options;  ///< which leave the encoders their memory
   std::vector<Member> encoders;
   EncoderPlans plans;
 };
 
-/// Downloads what is missing, and reads no weights.
+/// Reads no weights. It downloads what is missing, but for `plan` only the headers.
 Lineup plan_lineup(const Arguments& arguments);
 
 }  // namespace terrace::cli

@@ -2,105 +2,57 @@
 
 #include <algorithm>
 #include <charconv>
-#include <future>
-#include <thread>
 
 #include "base/error.h"
 #include "base/file.h"
-#include "cli/selftest.h"
+#include "cli/progress.h"
 #include "cli/terminal.h"
-#include "cli/tune.h"
-#include "format/gguf.h"
-#include "format/hub.h"
 
 namespace terrace::cli {
 namespace {
 
-/// Shows progress from a thread of its own. A model loads on the caller's, since a GPU's runtime ties its state to it.
-class LoadingTicker {
- public:
-  explicit LoadingTicker(const model::Config& config)
-      : config_(config), thread_([this, ended = running_.get_future()] {
-          StatusLine status;
-          while (ended.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout) {
-            status.show(fmt::format("Loading {} layers of {}: {:.0f} s", config_.layers, config_.architecture,
-                                    loading_.seconds()));
-          }
-        }) {}
-  LoadingTicker(const LoadingTicker&) = delete;
-  LoadingTicker& operator=(const LoadingTicker&) = delete;
-  ~LoadingTicker() { stop(); }
+/// Calls `load` with `checked`, under a bar, and returns what it made.
+auto load_with_progress(const model::Checkpoint& checkpoint, EngineOptions checked, const auto& load) {
+  // The model may keep its options, and outlives the bar.
+  const auto bar = std::make_shared<ProgressBar>("loading " + checkpoint.config().architecture);
+  checked.loading = [shown = std::weak_ptr(bar)](double share) {
+    if (const auto alive = shown.lock()) alive->set(share);
+  };
+  return load(checked);
+}
 
-  void finish(const ops::Observable& device, int context) {
-    stop();
-    if (is_terminal(stderr)) {
-      print_aside(fmt::format("Loaded {} on {} in {:.1f} s, with a context of {} tokens\n", config_.architecture,
-                              device.description(), loading_.seconds(), context));
-    }
-    if (context > config_.context) {
-      warn(fmt::format("the model is made for {} tokens; expect poor results past them", config_.context));
-    }
+void report_loaded(const model::Config& config, const ops::Observable& device, int context, const Stopwatch& loading) {
+  if (is_terminal(stderr)) {
+    print_aside(fmt::format("Loaded {} on {} in {:.1f} s, with a context of {} tokens\n", config.architecture,
+                            device.description(), loading.seconds(), context));
   }
-
- private:
-  void stop() {
-    if (!thread_.joinable()) return;
-    running_.set_value();
-    thread_.join();
+  if (context > config.context) {
+    warn(fmt::format("the model is made for {} tokens; expect poor results past them", config.context));
   }
-
-  const model::Config& config_;
-  Stopwatch loading_;
-  std::promise<void> running_;
-  std::thread thread_;
-};
+}
 
 }  // namespace
 
-std::filesystem::path locate_model(const std::string& name) {
-  if (!is_hub_name(name)) return name;
-  StatusLine status;
-  return fetch_model(name, HubOptions::from_environment(), [&](const DownloadProgress& progress) {
-    const std::string total = format_bytes(progress.total);
-    if (progress.done < progress.total) {
-      status.show_bar(fmt::format("{} of {}  {}", format_bytes(progress.done), total, progress.file), progress.done,
-                      progress.total);
-    } else {
-      status.clear();
-      print_aside(fmt::format("Downloaded {} ({})\n", harmless_line(progress.file), total));
-    }
-  });
-}
-
-std::string model_name(const std::string& model) {
-  if (is_hub_name(model)) return model.substr(model.find(':') + 1);
-  std::filesystem::path path = std::filesystem::absolute(model).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
-  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
-}
-
-TextAssets load_text_assets(const std::filesystem::path& model) {
-  return std::filesystem::is_directory(model) ? read_text_assets(model) : read_text_assets(Gguf(model));
-}
-
 std::unique_ptr<Engine> load_engine(const model::Checkpoint& checkpoint, const EngineOptions& options) {
   for (const std::string& reason : checkpoint.ignored_draft_heads()) warn(reason);
-  const EngineOptions checked = with_tuning(with_working_kernels(options));
-  LoadingTicker ticker(checkpoint.config());
-  auto engine = std::make_unique<Engine>(checkpoint, checked);
-  ticker.finish(engine->device(), engine->capacity().context);
+  const Stopwatch loading;
+  auto engine =
+      load_with_progress(checkpoint, ready_for_engine(checkpoint, options),
+                         [&](const EngineOptions& checked) { return std::make_unique<Engine>(checkpoint, checked); });
+  report_loaded(checkpoint.config(), engine->device(), engine->capacity().context, loading);
   if (is_terminal(stderr) && checkpoint.weights().draft) {
-    print_aside(fmt::format("Drafting with {}\n", harmless_line(checkpoint.draft_path().string())));
+    print_aside(fmt::format("Drafting with {}\n", harmless_line(checkpoint.draft_path().filename().string())));
   }
   return engine;
 }
 
 std::unique_ptr<Encoder> load_encoder(const model::Checkpoint& checkpoint, const Tokenizer& tokenizer,
                                       const EncoderPlan& plan, const EngineOptions& options) {
-  const EngineOptions checked = with_tuning(with_working_kernels(options));
-  LoadingTicker ticker(checkpoint.config());
-  auto encoder = std::make_unique<Encoder>(checkpoint, tokenizer, plan, checked);
-  ticker.finish(encoder->device(), encoder->window());
+  const Stopwatch loading;
+  auto encoder = load_with_progress(
+      checkpoint, with_tuning(with_working_kernels(options)),
+      [&](const EngineOptions& checked) { return std::make_unique<Encoder>(checkpoint, tokenizer, plan, checked); });
+  report_loaded(checkpoint.config(), encoder->device(), encoder->window(), loading);
   return encoder;
 }
 

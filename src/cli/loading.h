@@ -7,20 +7,12 @@
 #include <vector>
 
 #include "cli/arguments.h"
+#include "cli/models/files.h"
 #include "engine/encoder.h"
 #include "engine/engine.h"
-#include "text/text_assets.h"
+#include "library/startup.h"
 
 namespace terrace::cli {
-
-/// The path that `-m` stands for, after a download if it needs one.
-std::filesystem::path locate_model(const std::string& name);
-
-/// What the API calls the model that `-m` stands for.
-std::string model_name(const std::string& model);
-
-/// Reads a model's tokenizer, template and sampling defaults, and does not look at its weights.
-TextAssets load_text_assets(const std::filesystem::path& model);
 
 /// Starts an engine, with progress on a terminal.
 std::unique_ptr<Engine> load_engine(const model::Checkpoint& checkpoint, const EngineOptions& options);

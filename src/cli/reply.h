@@ -6,7 +6,6 @@
 
 #include "cli/arguments.h"
 #include "engine/engine.h"
-#include "text/text_assets.h"
 
 namespace terrace::cli {
 
@@ -19,9 +18,6 @@ struct ReplySummary {
   double prompt_seconds = 0, decode_seconds = 0;
 };
 
-/// What the model recommends, or else settings that suit most chats.
-Sampling chat_sampling(const SamplingDefaults& model);
-
 /// A request with the user's sampling options laid over `defaults`.
 Request make_request(std::vector<int32_t> prompt, const ReplyArguments& arguments, const Sampling& defaults,
                      std::span<const int32_t> stop_tokens);
@@ -29,7 +25,10 @@ Request make_request(std::vector<int32_t> prompt, const ReplyArguments& argument
 /// Runs a request on an idle engine until it ends, `on_token` returns false or the user presses Ctrl-C.
 ReplySummary run_reply(Engine& engine, Request request, const std::function<bool(int32_t)>& on_token);
 
+/// Whether a report says how full the context is, once that is over half.
+enum class ContextUse { hidden, shown };
+
 /// Writes the speeds to standard error, and a warning if the context cut the reply short.
-void report(const ReplySummary& summary, int context);
+void report(const ReplySummary& summary, int context, ContextUse use = ContextUse::hidden);
 
 }  // namespace terrace::cli

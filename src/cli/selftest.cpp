@@ -1,44 +1,25 @@
-#include "cli/selftest.h"
+#include "contract/selftest.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
 
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "contract/first_start.h"
-#include "contract/selftest.h"
 #include "engine/devices.h"
 #include "engine/policy.h"
 
 namespace terrace::cli {
+namespace {
 
-namespace fs = std::filesystem;
-
-std::string this_build() {
-  const fs::path program = "/proc/self/exe";
-  std::error_code ignored;
-  return fmt::format("{}, {} bytes, written at {}", TERRACE_VERSION, fs::file_size(program, ignored),
-                     fs::last_write_time(program, ignored).time_since_epoch().count());
-}
-
-EngineOptions with_working_kernels(EngineOptions options) {
-  options.device = resolve_device(options.device);
-  if (is_gpu(options.device) && !options.device.starts_with("sim:")) {
-    const fs::path verdicts = options.history_folder.empty() ? fs::path() : options.history_folder / "selftest.json";
-    // A key that comes again overrides itself, so the keys that work are simply appended.
-    const std::string working = contract::working_policy({options.device, verdicts, this_build(), warn},
-                                                         parse_engine_policy(options.policy).gpu);
-    if (!options.policy.empty() && !options.policy.ends_with(',')) options.policy += ',';
-    options.policy += working;
-  }
-  return options;
-}
-
-void run_selftest(const Arguments& arguments) {
+/// Prints a report, and returns whether the device passed.
+bool check_one_device(const std::string& device, const Arguments& arguments) {
   const EngineOptions& options = arguments.engine;
   const int threads = options.threads > 0 ? options.threads : ThreadPool::default_threads();
-  const contract::Target target =
-      contract::make_target(resolve_device(options.device), parse_engine_policy(options.policy).gpu, threads);
+  const contract::Target target = contract::make_target(device, parse_engine_policy(options.policy).gpu, threads);
   // The heading comes first, so that a report cut short by a hang or a crash still says where it ran.
   print(fmt::format("terrace {} selftest, {} form\nDevice: {}\nPolicy: {}\n\n", TERRACE_VERSION,
                     arguments.selftest.form, harmless_line(target.description()),
@@ -52,7 +33,20 @@ void run_selftest(const Arguments& arguments) {
   status.clear();
   print(contract::describe(report));
   print(fmt::format("{} in {:.2f} s\n", report.faults.empty() ? "Passed" : "Failed", running.seconds()));
-  if (!report.faults.empty()) fail("the device does not keep the kernel contract");
+  return report.faults.empty();
+}
+
+}  // namespace
+
+void run_selftest(const Arguments& arguments) {
+  std::set<std::string> checked;
+  std::vector<std::string> faulty;
+  for (const std::string& device : device_list(resolve_device(arguments.engine.device))) {
+    if (!checked.insert(device).second) continue;
+    if (checked.size() > 1) print("\n");
+    if (!check_one_device(device, arguments)) faulty.push_back(device);
+  }
+  if (!faulty.empty()) fail("the kernel contract is not kept on {}", fmt::join(faulty, " and "));
 }
 
 }  // namespace terrace::cli

@@ -1,6 +1,7 @@
 #include "cli/serve.h"
 
 #include "base/file.h"
+#include "cli/commands.h"
 #include "cli/lineup.h"
 #include "cli/loading.h"
 #include "cli/reply.h"

@@ -8,8 +8,6 @@
 
 namespace terrace::cli {
 
-struct Arguments;
-
 struct ServeArguments {
   server::HttpOptions http;
   server::Access access;
@@ -17,7 +15,5 @@ struct ServeArguments {
   int queue = 64;
   std::optional<int> reasoning_budget;
 };
-
-void run_serve(const Arguments& arguments);
 
 }  // namespace terrace::cli

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "text/unicode.h"
@@ -14,9 +16,15 @@ namespace terrace::cli {
 namespace {
 
 constexpr double kRedrawSeconds = 0.1;
-constexpr int kBarWidth = 24;
+constexpr int kBarWidth = 20;
 
 void write_error(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+std::atomic<bool> is_status_shown;
+
+void erase_status() {
+  if (is_status_shown.exchange(false)) write_error("\r\033[K");
+}
 
 std::string spell_controls(std::string_view text, std::string_view allowed) {
   std::string result;
@@ -50,7 +58,10 @@ void print_aside(std::string_view text) {
   if (!text.empty()) write_error(is_terminal(stderr) ? fmt::format("\033[2m{}\033[0m", text) : text);
 }
 
-void warn(std::string_view message) { write_error(fmt::format("terrace: {}\n", harmless_line(message))); }
+void warn(std::string_view message) {
+  erase_status();
+  write_error(fmt::format("terrace: {}\n", harmless_line(message)));
+}
 
 std::string harmless(std::string_view text) { return spell_controls(text, "\t\n"); }
 std::string harmless_line(std::string_view text) { return spell_controls(text, ""); }
@@ -64,24 +75,34 @@ std::string format_bytes(int64_t bytes) {
   return fmt::format("{:.2f} {}", size, kUnits[unit]);
 }
 
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9));
+  if (whole < 60) return fmt::format("{} s", whole);
+  if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
+  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
 void StatusLine::show(std::string_view text) {
   if (!enabled_ || (shown_ && since_shown_.seconds() < kRedrawSeconds)) return;
   // Wrapping is off for the line, or a narrow terminal would scroll at each redraw.
   write_error(fmt::format("\r\033[K\033[?7l{}\033[?7h", harmless_line(text)));
-  shown_ = true;
+  is_status_shown = shown_ = true;
   since_shown_ = {};
 }
 
-void StatusLine::show_bar(std::string_view text, int64_t done, int64_t total) {
+void StatusLine::show_bar(std::string_view text, double share) {
   if (!enabled_) return;
-  const double share = total > 0 ? std::min(1.0, static_cast<double>(done) / static_cast<double>(total)) : 0;
+  share = std::clamp(share, 0.0, 1.0);
   const std::string bar(static_cast<size_t>(share * kBarWidth), '=');
-  show(fmt::format("[{:{}}] {:3.0f}%  {}", bar, kBarWidth, share * 100, text));
+  show(fmt::format("[{:{}}] {:3}%  {}", bar, kBarWidth, static_cast<int>(share * 100), text));
+}
+
+void StatusLine::show_bar(std::string_view text, int64_t done, int64_t total) {
+  show_bar(text, total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0);
 }
 
 void StatusLine::clear() {
-  if (shown_) write_error("\r\033[K");
-  shown_ = false;
+  if (std::exchange(shown_, false)) erase_status();
 }
 
 }  // namespace terrace::cli

@@ -22,8 +22,15 @@ std::string harmless(std::string_view text);
 /// The same, with tab and line feed spelled out too.
 std::string harmless_line(std::string_view text);
 
+inline constexpr std::string_view kWhiteSpace = " \t\r\n";
+inline std::string_view trim_end(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+}
+
 /// Such as "1.50 GiB".
 std::string format_bytes(int64_t bytes);
+/// Such as "12 s", "3 min 20 s" or "1 h 5 min".
+std::string format_duration(double seconds);
 
 class Stopwatch {
  public:
@@ -42,8 +49,11 @@ class StatusLine {
   StatusLine& operator=(const StatusLine&) = delete;
   ~StatusLine() { clear(); }
 
+  bool is_enabled() const { return enabled_; }
+
   /// Calls that come faster than the eye can follow are skipped.
   void show(std::string_view text);
+  void show_bar(std::string_view text, double share);
   void show_bar(std::string_view text, int64_t done, int64_t total);
   void clear();
 

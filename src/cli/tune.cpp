@@ -1,5 +1,3 @@
-#include "cli/tune.h"
-
 #include <bit>
 
 #include "backend/gpu/open.h"
@@ -7,21 +5,14 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/loading.h"
-#include "cli/selftest.h"
 #include "cli/terminal.h"
 #include "contract/selftest.h"
 #include "engine/devices.h"
-#include "engine/policy.h"
 #include "tune/bench.h"
 #include "tune/table.h"
 
 namespace terrace::cli {
 namespace {
-
-tune::TableKey table_key(const EngineOptions& options) {
-  const gpu::Chip chip = gpu::chip_of(options.device);
-  return {chip.name, chip.libraries, this_build(), parse_engine_policy(options.policy).gpu};
-}
 
 /// Sites know a prompt step's rows only to a power of two.
 std::vector<int> usual_prompt_rows(int chunk) {
@@ -61,23 +52,9 @@ void measure(const Arguments& arguments, const EngineOptions& options) {
 
 }  // namespace
 
-EngineOptions with_tuning(EngineOptions options) {
-  if (!is_gpu(options.device) || options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) {
-    return options;
-  }
-  const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
-  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return options;
-  const tune::TableKey key = table_key(options);
-  try {
-    options.tuning = std::make_shared<gpu::Tuning>(tune::read_table(path, key));
-  } catch (const Error& error) {
-    warn(fmt::format("{}, so it is ignored; `terrace tune` makes a new one", error.what()));
-  }
-  return options;
-}
-
 void run_tune(const Arguments& arguments) {
   EngineOptions options = with_tuning(with_working_kernels(arguments.engine));
+  options.device = device_list(options.device).front();  // by which name the table is looked up
   if (!is_gpu(options.device)) fail("only a GPU has launches to tune, and the device is {}", options.device);
   if (options.history_folder.empty()) fail("there is no folder for the table; set HOME or XDG_CACHE_HOME");
   if (!options.tuning) options.tuning = std::make_shared<gpu::Tuning>();

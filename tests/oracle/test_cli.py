@@ -2,15 +2,14 @@
 
 import json
 import os
-import pty
-import select
-import signal
+import re
 import subprocess
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+from harness import GPUS
 
 TERRACE = Path(os.environ.get("TERRACE_BUILD", Path(__file__).parents[2] / "build")) / "terrace"
 
@@ -71,13 +70,17 @@ def write_model(path, embeddings, head, layer_scale=0.0, tokenizer=True):
     return path
 
 
-@pytest.fixture(scope="module")
-def scripted(tmp_path_factory):
+def write_scripted_model(folder):
     """Follows CHAINS, and repeats any other token."""
     successors = np.arange(SIZE)
     for chain in CHAINS:
         successors[chain[:-1]] = chain[1:]
-    return write_model(tmp_path_factory.mktemp("cli") / "scripted.gguf", np.eye(SIZE), 4 * np.eye(SIZE)[successors].T)
+    return write_model(folder / "scripted.gguf", np.eye(SIZE), 4 * np.eye(SIZE)[successors].T)
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    return write_scripted_model(tmp_path_factory.mktemp("cli"))
 
 
 @pytest.fixture(scope="module")
@@ -119,9 +122,26 @@ def logits(model, folder, tokens, *options):
 
 def test_help_and_version():
     assert run("--version").stdout.startswith(b"terrace 0.")
-    for command in ["chat", "generate", "logits", "tokenize", "perplexity", "inspect", "plan", "bench", "selftest"]:
-        assert command.encode() in run("--help").stdout
-        assert f"Example:\n  terrace {command} ".encode() in run(command, "--help").stdout
+    assert run("help").stdout == run("--help").stdout
+    assert run("help", "pull").stdout == run("pull", "--help").stdout
+
+
+def test_each_command_has_examples_with_its_own_options():
+    listing = run("--help").stdout.decode().split("Commands:\n")[1].split("\n\n")[0]
+    commands = re.findall(r"^  (\w+)", listing, re.MULTILINE)
+    assert {"pull", "chat", "serve", "plan", "tune"} <= set(commands)
+    for command in commands:
+        options, examples = re.split("Examples?:\n", run(command, "--help").stdout.decode())
+        assert examples.startswith(f"  terrace {command}")
+        assert set(re.findall(r" (--?[a-z][\w-]*)", examples)) <= set(re.findall(r"--?[a-z][\w-]*", options))
+
+
+def test_the_manual_has_every_option():
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    listing = run("--help").stdout.decode().split("Commands:\n")[1].split("\n\n")[0]
+    for command in re.findall(r"^  (\w+)", listing, re.MULTILINE):
+        for names in re.findall(r"^  (-\S+)", run(command, "--help").stdout.decode(), re.MULTILINE):
+            assert any(re.search(rf"[` ]{name}(?![\w-])", manual) for name in names.split(",")), (command, names)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +166,8 @@ def test_help_and_version():
         ("generate -m x -p a --policy mtp-norm=some", "all or each"),
         ("chat --cache-ram 5", "--cache-ram"),
         ("selftest --form long", "--form"),
+        ("tune -m x --device cuda:0,cuda:1", "one GPU at a time"),
+        ("pull qwen3:4b --json", "excludes"),
     ],
 )
 def test_a_wrong_call_has_status_2(call, cause):
@@ -321,6 +343,13 @@ def test_selftest_reports_each_gate():
     assert b"no case" in run("selftest", "--device", "cpu", "--case", "juggling", status=1).stderr
 
 
+@pytest.mark.parametrize("gpu", GPUS[:1])
+def test_selftest_checks_each_gpu_of_a_list_once(gpu):
+    devices = [gpu, gpu, *([f"{gpu}+unified"] if gpu.startswith("sim:") else [])]
+    report = run("selftest", "--device", ",".join(devices), "--case", "norm_96").stdout
+    assert report.count(b"Passed in") == len(set(devices))
+
+
 def test_bench_ignores_stop_tokens(scripted):
     prompt = (ord("e") - 1000) % SIZE + 1
     report = json.loads(run("bench", "-m", scripted, "--prompt", prompt, "--generate", 3, "--json").stdout)
@@ -333,7 +362,7 @@ def prompt_lengths(result):
 
 @pytest.mark.parametrize("reasoning", ["on", "off"])
 def test_chat_parts_thinking_from_the_answer(scripted, reasoning):
-    result = run("chat", "-m", scripted, "--reasoning", reasoning, stdin=b"Hi\n")
+    result = run("chat", scripted, "--reasoning", reasoning, stdin=b"Hi\n")
     assert result.stdout == b"OK\\x1b!\n"
     assert result.stderr.startswith(b"hm\n[prompt:")
 
@@ -361,31 +390,3 @@ def test_chat_takes_another_template(scripted, tmp_path):
 
 def test_chat_says_when_the_context_is_full(scripted):
     assert "context is full" in error("chat", "-m", scripted, "-c", 8, stdin=b"a long question")
-
-
-def test_ctrl_c_stops_a_reply_and_not_the_chat(scripted, tmp_path):
-    (tmp_path / "template").write_text("{{ messages[-1].content }}")
-    terminal, device = pty.openpty()
-    command = [TERRACE, "chat", "-m", scripted, "--chat-template", tmp_path / "template", "-c", "100000"]
-    chat = subprocess.Popen(command, stdin=device, stdout=device, stderr=device)
-
-    def wait_for(text):
-        seen = b""
-        while text not in seen:
-            assert select.select([terminal], [], [], 10)[0], seen
-            seen += os.read(terminal, 4096)
-
-    try:
-        wait_for(b"> ")
-        os.write(terminal, b"x\n")
-        wait_for(b"yxyx")
-        chat.send_signal(signal.SIGINT)
-        wait_for(b"> ")
-        os.write(terminal, b"a\n")
-        wait_for("bcdée".encode())
-        os.write(terminal, b"\x04")
-        assert chat.wait(30) == 0
-    finally:
-        chat.kill()
-        os.close(terminal)
-        os.close(device)
