@@ -88,17 +88,17 @@ class Planner {
 
   std::optional<MemoryPlan> best(int context) const {
     const Workload::Range chunk = in_.workload.chunk;
-    const MemoryPlan smallest = leanest(context);
+    MemoryPlan smallest = leanest(context);
     // No chunk is worth sending experts to the disk.
     const auto suits = [&](const MemoryPlan& plan) {
       return fits(plan) && (plan.ram.store_bytes == 0 || smallest.ram.store_bytes > 0);
     };
     for (const int rows : halvings({chunk.least, std::min(chunk.most, context)})) {
-      if (const MemoryPlan plan = lay_out(context, rows); !plan.vram.cached && suits(plan)) return plan;
+      if (MemoryPlan plan = lay_out(context, rows); !plan.vram.cached && suits(plan)) return plan;
     }
     if (!fits(smallest)) return std::nullopt;
     for (const int rows : halvings({chunk.least, std::min(in_.workload.streaming_chunk, context)})) {
-      const MemoryPlan plan = lay_out(context, rows);
+      MemoryPlan plan = lay_out(context, rows);
       if (suits(plan) && plan.vram.expert_bytes >= smallest.vram.expert_bytes / kKeptShare) return plan;
     }
     return smallest;
@@ -112,7 +112,7 @@ class Planner {
     for (const int contexts : halvings({1, in_.workload.parallel})) {
       if (contexts == 1) break;
       sizes.pages = contexts * base.capacity.pages;
-      const MemoryPlan plan = lay_out(sizes);
+      MemoryPlan plan = lay_out(sizes);
       const int64_t taken = base.vram.expert_bytes - plan.vram.expert_bytes;
       const bool keeps_store = base.ram.store_bytes - plan.ram.store_bytes <= base.ram.store_bytes / kPoolShare;
       if (fits(plan) && is_as_fast(plan, base) && taken <= most_taken && keeps_store) return plan;
