@@ -55,6 +55,7 @@ def test_logits_are_the_same_bytes_from_disk(terrace, small_model, model, device
     tokens = small_model("qwen4exp").tokens[:9]
     expected = terrace.logits(model, tokens, device.split(",")[0], "-c", 16, *path).tobytes()
     command = [*terrace.logits_command(model, tokens, device), *small_card(model, device, "-c", 16), *path]
+    evict(model)
     result = execute(*command, *least_ram(*command), "--threads", 2)
     assert result.returncode == 0 and WARNING in result.stderr, result.stderr
     assert np.load(terrace.folder / "logits.npy").tobytes() == expected
