@@ -1,6 +1,7 @@
 #include "base/direct_file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -44,6 +45,10 @@ void DirectFile::forget(int64_t offset, int64_t bytes) const {
 void drop_from_page_cache(const File& file) { posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED); }
 
 bool is_in_page_cache(const File& file, int64_t offset) {
+  unsigned char resident = 0;
+  const std::byte* page = &file.bytes()[offset - offset % sysconf(_SC_PAGESIZE)];
+  if (mincore(const_cast<std::byte*>(page), 1, &resident) == 0 && (resident & 1) == 0) return false;
+  // That call says yes to whoever may not write the file. This one is wrong only if the disk answers at once.
   std::byte byte{};
   const iovec into{&byte, 1};
   if (preadv2(file.descriptor(), &into, 1, offset, RWF_NOWAIT) == 1) return true;

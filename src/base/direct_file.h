@@ -32,7 +32,7 @@ class DirectFile {
 /// Takes a file out of the page cache, but for the pages that some process has mapped.
 void drop_from_page_cache(const File& file);
 
-/// Whether a byte of the file is in the page cache; false if the file system cannot tell. Leaves the cache as it was.
+/// Whether a byte of the file is in the page cache; false if the file system cannot tell.
 bool is_in_page_cache(const File& file, int64_t offset);
 
 }  // namespace terrace

@@ -68,6 +68,13 @@ TEST_P(Queue, NamesTheFileAndTheSystemsError) {
   EXPECT_EQ(read({{0, 10}})[0], "cannot read " + file_.path().string() + ": Bad file descriptor");
 }
 
+TEST_F(Reading, AskingAboutThePageCacheBringsNothingThere) {
+  if (file_.bytes_held_in_ram() > 0) GTEST_SKIP() << "the file has no disk";
+  fsync(file_.descriptor());
+  drop_from_page_cache(file_);
+  for (int64_t offset = 0; offset < file_.size(); offset += 1000) ASSERT_FALSE(is_in_page_cache(file_, offset));
+}
+
 class Watch : public Reading {
  protected:
   std::string mapped() {
