@@ -14,6 +14,10 @@ constexpr int32_t kNone = ops::HiddenSource::kNone;
 int end_of(const DraftInput& draft) { return draft.input.run.position + draft.kept; }
 int wanted(const DraftInput& draft) { return static_cast<int>(draft.guesses.size()); }
 
+void show(const DraftHead::Onlooker& onlooker, const DraftInput& draft, int guesses) {
+  if (onlooker) onlooker(draft.input.sequence.first(end_of(draft) + 1), draft.guesses.first(guesses));
+}
+
 /// Fails if the step had no such run.
 int first_row_of(const ops::Run& run, const ops::Step& step) {
   int row = 0;
@@ -57,7 +61,7 @@ void DraftHead::apply() {
   head_.apply(narrowed_, x_);
 }
 
-void DraftHead::follow(const ops::Step& trunk, std::span<const DraftInput> inputs) {
+void DraftHead::follow(const ops::Step& trunk, std::span<const DraftInput> inputs, const Onlooker& onlooker) {
   // One decode step can both take the rows that stood and guess, if they fit in it.
   bool at_once = trunk.path == ops::Path::decode;
   int rows = 0;
@@ -91,11 +95,12 @@ void DraftHead::follow(const ops::Step& trunk, std::span<const DraftInput> input
     std::ranges::fill(draft.chances, 0.0F);
     guessed_from_[run.slot] = wanted(draft) > 0 ? end_of(draft) : kNone;
   }
+  for (const Chain& chain : chains_) show(onlooker, *chain.draft, 0);
   if (!inputs.empty()) run();
-  guess(at_once);
+  guess(at_once, onlooker);
 }
 
-void DraftHead::guess(bool first_is_made) {
+void DraftHead::guess(bool first_is_made, const Onlooker& onlooker) {
   for (int depth = 0; !chains_.empty(); ++depth) {
     if (depth > 0 || !first_is_made) {
       begin(ops::Path::decode);
@@ -107,6 +112,7 @@ void DraftHead::guess(bool first_is_made) {
       chain.output = output++;
       // With NaN among the logits any token will do, since the trunk judges it.
       draft.guesses[depth] = std::max(head_.best(chain.output), 0);
+      show(onlooker, draft, depth + 1);
       if (draft.least_chance <= 0 && draft.chances.empty()) continue;
       const float chance = head_.chance(chain.output);
       chain.chance *= chance;

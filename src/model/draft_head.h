@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -31,8 +32,11 @@ class DraftHead {
   DraftHead(const DraftWeights& weights, ops::Device& device, const ops::Capacity& capacity,
             const ops::Residual& residual, const ops::Rows& x, ops::Head& head);
 
+  /// Gets a sequence that wants guesses, and those so far: first none, and then each time one more.
+  using Onlooker = std::function<void(std::span<const int32_t> sequence, std::span<const int32_t> guesses)>;
+
   /// `trunk` is the step that has just run.
-  void follow(const ops::Step& trunk, std::span<const DraftInput> inputs);
+  void follow(const ops::Step& trunk, std::span<const DraftInput> inputs, const Onlooker& onlooker = {});
 
   /// Holds the logits of the last guesses.
   ops::Head& head() { return head_; }
@@ -46,7 +50,7 @@ class DraftHead {
   };
 
   void check(const DraftInput& draft) const;
-  void guess(bool first_is_made);
+  void guess(bool first_is_made, const Onlooker& onlooker);
   /// The first position that a run which wants guesses has no entry for.
   int first_missing(const ops::Run& run) const;
 

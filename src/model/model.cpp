@@ -81,7 +81,10 @@ void Model::draft(std::span<const DraftInput> inputs) {
     run.count -= early;
     draft.kept -= early;
   }
-  checkpoint_.guard([&] { stages_.back().draft_head()->follow(last, draft_inputs_); });
+  const auto expect = [this](std::span<const int32_t> sequence, std::span<const int32_t> guesses) {
+    for (Stage& stage : stages_) stage.expect(sequence, guesses);
+  };
+  checkpoint_.guard([&] { stages_.back().draft_head()->follow(last, draft_inputs_, expect); });
 }
 
 void Model::check(ops::Path path, std::span<const Input> inputs, std::span<const int32_t> outputs) const {

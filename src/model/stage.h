@@ -27,6 +27,10 @@ class Stage {
   /// Takes the rows that the stage before has just run, which is then free to run again.
   void receive(ops::Path path, const Stage& before);
   void run(ops::Path path, const Piece& piece);
+  /// See `StepTables::expect`.
+  void expect(std::span<const int32_t> sequence, std::span<const int32_t> guesses) {
+    if (tables_) tables_->expect(sequence, guesses);
+  }
 
   /// The RAM through which it hands its residual on.
   int64_t parcel_bytes() const;

@@ -54,19 +54,30 @@ void StepTables::gather(std::span<const Input> inputs, ops::Step& step) {
   if (disk_) read_from_disk(inputs);
 }
 
-void StepTables::read_from_disk(std::span<const Input> inputs) {
-  const NgramHash& hash = table_->hash;
-  const auto list = [&](std::span<const int32_t> tokens) {
-    for (int head = 0; head < hash.heads(); ++head) table_rows_.push_back(hash.row(tokens, head));
-  };
+void StepTables::expect(std::span<const int32_t> sequence, std::span<const int32_t> guesses) {
+  if (!disk_) return;
+  const std::span<const int32_t> hashed = sequence.last(std::min(sequence.size(), table_->hash.multipliers.size()));
+  std::vector<int32_t> tokens(hashed.begin(), hashed.end());
+  tokens.insert(tokens.end(), guesses.begin(), guesses.end());
   table_rows_.clear();
-  for (const std::span<const int32_t> tokens : prefixes_) list(tokens);
+  list_table_rows(tokens);
+  disk_->expect(table_rows_);
+}
+
+void StepTables::list_table_rows(std::span<const int32_t> tokens) {
+  for (int head = 0; head < table_->hash.heads(); ++head) table_rows_.push_back(table_->hash.row(tokens, head));
+}
+
+void StepTables::read_from_disk(std::span<const Input> inputs) {
+  table_rows_.clear();
+  for (const std::span<const int32_t> tokens : prefixes_) list_table_rows(tokens);
   disk_->read(table_rows_, ngrams_.data());
 
   table_rows_.clear();
   for (const auto& [run, sequence] : inputs) {
     const int64_t end = run.position + run.count;
-    for (int64_t i = 1; i <= run.count && end + i <= std::ssize(sequence); ++i) list(sequence.first(end + i));
+    for (int64_t i = 1; i <= run.count && end + i <= std::ssize(sequence); ++i)
+      list_table_rows(sequence.first(end + i));
   }
   if (!table_rows_.empty()) disk_->expect(table_rows_);
 }

@@ -26,9 +26,12 @@ class StepTables {
   /// Sets the step's `embeddings` and `ngrams`, which stay until the next call. If a sequence goes on after its run,
   /// the n-gram rows of as many tokens again are then sent for.
   void gather(std::span<const Input> inputs, ops::Step& step);
+  /// Sends for the n-gram rows of the last token of a sequence that goes on with `guesses`.
+  void expect(std::span<const int32_t> sequence, std::span<const int32_t> guesses);
 
  private:
   void gather_row(int64_t row, int thread);
+  void list_table_rows(std::span<const int32_t> tokens);
   void read_from_disk(std::span<const Input> inputs);
 
   MatrixView token_table_;

@@ -67,6 +67,7 @@ def test_drafts_and_every_way_to_read_give_the_same_reply(terrace, small_model, 
     command = [BUILD / "terrace", "generate", "-m", flash.path, "--mtp", flash.write("head.gguf"), "--draft", 3, *job]
     expected = output_of(*command)
     for policy in ["prefetch=on", "prefetch=off,uring=off"]:
+        evict(flash.path)
         result = execute(*command, *least_ram(*command), "--policy", policy)
         assert result.stdout == expected and WARNING in result.stderr, result.stderr
 
