@@ -45,7 +45,8 @@ function fill(element, attributes, children) {
 
 /** @param {string} name Of one of the icons in index.html. */
 export function icon(name) {
-  return draw("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, draw("use", { href: `#icon-${name}` }));
+  const shape = draw("use", { href: `#icon-${name}` });
+  return draw("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, shape);
 }
 
 /**
@@ -64,7 +65,8 @@ export function textButton(label, action) {
  * @param {() => void} action
  */
 export function iconButton(name, label, action) {
-  const button = make("button", { type: "button", class: "quiet square", title: label, "aria-label": label }, icon(name));
+  const attributes = { type: "button", class: "quiet square", title: label, "aria-label": label };
+  const button = make("button", attributes, icon(name));
   button.onclick = action;
   return button;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "ops/store.h"
 
 namespace terrace::server {
 
@@ -15,6 +16,7 @@ struct Footprint {
   int64_t vram_bytes = 0;
   std::optional<ops::TierStatistics> tiers;
   ops::KvTraffic kv;
+  std::vector<ops::StoreStatistics> stores;
 };
 
 /// What the server asks of an `Engine`, with the same meanings. Tests put a script in its place.
@@ -44,7 +46,14 @@ class EngineGenerator final : public Generator {
   EngineStatistics statistics() const override { return engine_.statistics(); }
   Footprint footprint() override {
     ops::Observable& device = engine_.device();
-    return {device.description(), engine_.plan(), engine_.vram_bytes(), device.tier_statistics(), device.kv_traffic()};
+    std::vector<ops::StoreStatistics> stores;
+    for (const ops::ExpertStore* store : device.expert_stores()) stores.push_back(store->statistics());
+    return {.device = device.description(),
+            .plan = engine_.plan(),
+            .vram_bytes = engine_.vram_bytes(),
+            .tiers = device.tier_statistics(),
+            .kv = device.kv_traffic(),
+            .stores = std::move(stores)};
   }
   std::vector<ops::LayerCensus> expert_census() override { return engine_.expert_census(); }
 

@@ -42,8 +42,20 @@ Json expert_cache_figures(const std::optional<ops::TierStatistics>& tiers) {
           {"over_link", tiers->over_link}};
 }
 
+Json expert_store_figures(const std::vector<ops::StoreStatistics>& stores) {
+  if (stores.empty()) return nullptr;
+  int64_t slots = 0, hits = 0, misses = 0, read_bytes = 0;
+  for (const ops::StoreStatistics& store : stores) {
+    slots += store.slots;
+    hits += store.decode.hits;
+    misses += store.decode.misses;
+    read_bytes += store.prompt.read_bytes + store.decode.read_bytes;
+  }
+  return {{"slots", slots}, {"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}};
+}
+
 Json kv_cache_figures(const Footprint& footprint) {
-  if (footprint.plan.vram.host_bytes == 0) return nullptr;
+  if (footprint.plan.capacity.resident_tokens == 0) return nullptr;
   return {{"wanted", footprint.kv.wanted}, {"found", footprint.kv.found}, {"fetched", footprint.kv.fetched}};
 }
 
@@ -74,6 +86,7 @@ Reading read_figures(Generator& generator, int in_hand, int places, std::chrono:
                     {"ram", ram_figures(footprint.plan.ram, engine)},
                     {"disk", {{"read_bytes", process_figure("/proc/self/io", "read_bytes:")}}},
                     {"expert_cache", expert_cache_figures(footprint.tiers)},
+                    {"expert_store", expert_store_figures(footprint.stores)},
                     {"kv_cache", kv_cache_figures(footprint)}});
   };
 }

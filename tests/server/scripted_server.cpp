@@ -74,7 +74,7 @@ class Script final : public server::Generator {
   }
 
   server::Footprint footprint() override {
-    server::Footprint result{.device = "script", .plan = {}, .vram_bytes = 0, .tiers = {}, .kv = {}};
+    server::Footprint result{.device = "script", .plan = {}, .vram_bytes = 0, .tiers = {}, .kv = {}, .stores = {}};
     result.plan.ram.limit_bytes = 64 * kGiB;
     if (layers_ == 0) return result;
     result.plan.vram.limit_bytes = 12 * kGiB;
@@ -82,7 +82,7 @@ class Script final : public server::Generator {
     result.vram_bytes = 11 * kGiB;
     result.tiers.emplace().hits = 3 * reply_tokens_;
     result.tiers->on_host = reply_tokens_;
-    result.plan.vram.host_bytes = kGiB;
+    result.plan.capacity.resident_tokens = 1024;
     result.kv = {.wanted = 10 * reply_tokens_, .found = 9 * reply_tokens_, .fetched = reply_tokens_};
     return result;
   }

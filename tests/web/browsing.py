@@ -73,7 +73,8 @@ class Tab:
 def profile(browser):
     """Gives a function that opens tabs. None may throw, break its policy or ask another server for anything."""
     tabs = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce") as context:
+    screen = {"viewport": {"width": 800, "height": 480}, "reduced_motion": "reduce"}
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], **screen) as context:
 
         def open_at(url):
             tabs.append(Tab(context.new_page(), url))

@@ -13,7 +13,7 @@ def test_the_map_and_the_plots_follow_the_engine(open_tab, text_files):
     with ScriptedServer(text_files, layers=4) as server:
         tab = open_tab(server.url)
         page = tab.page
-        page.set_viewport_size({"width": 1600, "height": 900})
+        page.set_viewport_size({"width": 1400, "height": 480})
         expect(page.locator("#state")).to_have_text("Ready")
         assert server.censuses == 0
         page.get_by_label("Monitor").first.check()
@@ -29,10 +29,15 @@ def test_the_map_and_the_plots_follow_the_engine(open_tab, text_files):
         expect(page.get_by_label("Replies")).not_to_contain_text("peak 0 ")
         expect(page.get_by_label("Cache hits")).to_contain_text("peak 90%")
 
-        page.get_by_role("application").focus()
-        for key in ["ArrowDown", "ArrowDown", "ArrowRight"]:
-            page.keyboard.press(key)
-        expect(page.locator("#expert-reading")).to_have_text("Layer 1, expert 1: RAM, 30 uses, 512 × the mean")
+        def read_second_cell_of_second_row():
+            page.get_by_role("application").focus()
+            for key in ["ArrowDown", "ArrowDown", "ArrowRight"]:
+                page.keyboard.press(key)
+            return page.locator("#expert-reading").text_content()
+
+        assert read_second_cell_of_second_row() == "Layer 1, expert 3: GPU, 0 uses, 0 × the mean"
+        page.get_by_label("Sort").press("Space")
+        assert read_second_cell_of_second_row() == "Layer 1, expert 1: RAM, 30 uses, 512 × the mean"
 
         canvas = page.locator("#expert-map")
         gpu, ram, disk, cold = (canvas.evaluate(PIXEL, cell) for cell in [(0, 0), (1, 1), (2, 2), (0, 3)])
@@ -41,6 +46,7 @@ def test_the_map_and_the_plots_follow_the_engine(open_tab, text_files):
 
 
 def test_what_a_model_lacks_is_left_out(tab):
+    tab.page.set_viewport_size({"width": 1100, "height": 480})
     tab.page.get_by_label("Both").check()
     expect(tab.page.locator(".plot:visible h2")).to_have_text(["Replies", "Prompts", "Queue", "Memory", "Disk"])
     expect(tab.page.locator(".gauge b")).to_have_text(["RAM", "Requests"])

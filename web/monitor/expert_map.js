@@ -21,9 +21,16 @@ const MOVES = {
 const COLDEST_OPACITY = 0.2;
 /** In the screen's pixels: smaller cells have no gaps between them. */
 const LEAST_PARTED_PIXELS = 4;
-const HINT = "A row is a layer. Strong colours are the experts in most use.";
+/** Wider layers start sorted, or the hues of their narrow cells would blend. */
+const MOST_UNSORTED_EXPERTS = 128;
+const HINT = "A row is a layer. Strong colours mean much use.";
 
 /** @typedef {{expert: number, place: string, uses: number, weight: number, ratio: number}} Cell */
+
+const FASTEST_FIRST = Object.values(PLACES);
+
+/** @type {(a: Cell, b: Cell) => number} */
+const byPlaceAndUse = (a, b) => FASTEST_FIRST.indexOf(a.place) - FASTEST_FIRST.indexOf(b.place) || b.weight - a.weight;
 
 /** @type {(value: number, size: number) => number} */
 const within = (value, size) => Math.max(0, Math.min(size - 1, Math.floor(value)));
@@ -69,6 +76,7 @@ export class ExpertMap {
 
   /** @param {import("./heat.js").LayerCensus[]} census */
   take(census) {
+    if (this.#layers.length === 0) this.#sorted.checked = census[0]?.uses.length > MOST_UNSORTED_EXPERTS;
     this.#layers = census.map((layer, index) => withRecentUses(layer, this.#layers[index]));
     find("experts", HTMLElement).hidden = census.length === 0;
     this.#show();
@@ -82,7 +90,7 @@ export class ExpertMap {
       const cells = weights.map((weight, expert) => {
         return { expert, place: PLACES[places[expert]], uses: uses[expert], weight, ratio: weight / mean };
       });
-      return this.#sorted.checked ? cells.sort((a, b) => b.weight - a.weight) : cells;
+      return this.#sorted.checked ? cells.sort(byPlaceAndUse) : cells;
     });
     const layers = this.#rows.length;
     if (layers === 0) return;

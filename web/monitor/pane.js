@@ -67,9 +67,9 @@ const DESIGNS = [
     format: percent,
     leastTop: 1,
     series: [
-      { name: "GPU experts", colour: "gpu", measure: expertsOnGpu },
-      { name: "RAM experts", colour: "ram", measure: expertsInRam },
-      { name: "GPU context", colour: "accent", measure: contextOnGpu },
+      { name: "on GPU", colour: "gpu", measure: expertsOnGpu },
+      { name: "in RAM", colour: "ram", measure: expertsInRam },
+      { name: "context", colour: "accent", measure: contextOnGpu },
     ],
   },
   {

@@ -5,7 +5,7 @@ import { mathSyntax } from "./math.js";
 /** Stands in for a tab in code, which marked would turn into spaces. Unicode keeps it free for such uses. */
 const TAB = "\ufdd0";
 const FENCED_CODE = /^ *(`{3,}|~{3,}).*\n[^]*?(?:^ *\1|(?![^]))/gm;
-/** Of one line. marked takes any number, and so would make a heading of a sentence and the code after it, up to "---". */
+/** Of one line. marked takes any number, and so makes a heading of a sentence and its code, up to a "---". */
 const UNDERLINED_HEADING = /^.+\n {0,3}(?:=+|-+) *(?:\n|$)/;
 const MAX_EMPHASIS_CHARACTERS = 1000;
 
