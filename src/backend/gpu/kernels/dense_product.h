@@ -66,7 +66,7 @@ TERRACE_DEVICE void fill_dense_ring(const DenseProduct& task, DenseRing ring) {
     for (int round = 0; round < task.rounds; ++round, ring.advance()) {
       const int first_input = round * task.depth * DenseProduct::kSpan;
       wait_or_fail(ring.free(), ring.parity() ^ 1);
-      arrive_and_expect(ring.full(), task.stage_bytes());
+      ring.full().arrive_expecting(task.stage_bytes());
       start_box_copy(ring.weights(), &task.weights, job.first_column / kTileRows, first_input / 8, ring.full());
       TERRACE_KEEP_LOOP
       for (int span = 0; span < task.depth; ++span) {

@@ -91,7 +91,7 @@ class Guesser {
     if (wanted_[own] < 0) return 0;
     int votes = 0;
     TERRACE_KEEP_LOOP
-    for (int pair = 0, worth = next_.used; pair<pairs(); ++pair, worth = worth> 1 ? worth - 1 : next_.used) {
+    for (int pair = 0, worth = next_.used; pair < pairs(); ++pair, worth = (worth > 1 ? worth - 1 : next_.used)) {
       if (wanted_[pair] != wanted_[own]) continue;
       if (pair < own) return 0;
       votes += worth;

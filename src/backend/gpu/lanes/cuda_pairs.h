@@ -14,11 +14,6 @@ TERRACE_DEVICE void pair_sync() {
   asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
 }
 
-/// One arrival for this thread, which announces the bytes of copies that either block starts.
-TERRACE_DEVICE void arrive_and_expect(Barrier barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier.address), "r"(bytes) : "memory");
-}
-
 /// One arrival for the whole team, at this barrier's place in each block.
 TERRACE_DEVICE void arrive_in_both(Barrier barrier) {
   if (lane() >= 2) return;

@@ -61,7 +61,7 @@ struct Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
-  /// One arrival for this thread, which will `bring` so many bytes.
+  /// One arrival for this thread, which announces copies of so many bytes.
   TERRACE_DEVICE void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }

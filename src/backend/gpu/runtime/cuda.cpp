@@ -1,20 +1,16 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
-#include <chrono>
-#include <thread>
 #include <unordered_map>
 #include <utility>
 
 #include "backend/gpu/runtime/runtime.h"
+#include "backend/gpu/runtime/waiting.h"
 #include "base/error.h"
 
 namespace terrace::gpu {
 namespace {
 
-constexpr auto kDeadline = std::chrono::minutes(5);
-/// A decode step ends sooner than a sleeping thread wakes, so short waits spin.
-constexpr auto kQueueSpinTime = std::chrono::milliseconds(50);
 /// Of a multiprocessor's fast memory. The rest is its first-level cache.
 constexpr int kSharedPercent = 85;
 /// A graph starts later the longer it is, so a recording's first launches make one that runs while the rest is queued.
@@ -160,13 +156,8 @@ class CudaRuntime final : public Runtime {
   }
 
   void finish() override {
-    const auto start = std::chrono::steady_clock::now();
     cudaError_t status = cudaSuccess;
-    while ((status = cudaStreamQuery(stream_)) == cudaErrorNotReady) {
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > kDeadline) fail("the {} did not answer for {} minutes", chip_.name, kDeadline.count());
-      if (waited > kQueueSpinTime) std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
+    wait_while(chip_, [&] { return (status = cudaStreamQuery(stream_)) == cudaErrorNotReady; });
     check(status, "run a step");
   }
 

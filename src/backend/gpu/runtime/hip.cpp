@@ -1,21 +1,16 @@
 #include <hip/hip_runtime_api.h>
 
 #include <array>
-#include <chrono>
 #include <fstream>
 #include <map>
-#include <thread>
 #include <unordered_map>
 
 #include "backend/gpu/runtime/amd_chips.h"
+#include "backend/gpu/runtime/waiting.h"
 #include "base/error.h"
 
 namespace terrace::gpu {
 namespace {
-
-constexpr auto kDeadline = std::chrono::minutes(5);
-/// A decode step ends sooner than a sleeping thread wakes, so short waits spin.
-constexpr auto kSpinTime = std::chrono::milliseconds(50);
 
 /// For calls that release something, or whose failure has been seen already.
 void ignore(hipError_t /*status*/) {}
@@ -162,13 +157,8 @@ class HipRuntime final : public Runtime {
   }
 
   void finish() override {
-    const auto start = std::chrono::steady_clock::now();
     hipError_t status = hipSuccess;
-    while ((status = hipStreamQuery(stream_)) == hipErrorNotReady) {
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited > kDeadline) fail("the {} did not answer for {} minutes", chip_.name, kDeadline.count());
-      if (waited > kSpinTime) std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
+    wait_while(chip_, [&] { return (status = hipStreamQuery(stream_)) == hipErrorNotReady; });
     check(status, "run a step");
     // A query, unlike this, is not promised to publish what kernels wrote to host memory.
     check(hipStreamSynchronize(stream_), "run a step");
