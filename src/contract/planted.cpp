@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "contract/case_makers.h"
 #include "contract/cases.h"
 #include "contract/sums.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "contract/cases.h"
+#include "contract/case_makers.h"
 #include "contract/formulas.h"
 
 namespace terrace::contract {
