@@ -1,48 +1,16 @@
 #include "backend/gpu/open.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "backend/gpu/device.h"
 #include "backend/gpu/sizing.h"
 #include "base/error.h"
+#include "base/settings.h"
 
 namespace terrace::gpu {
 namespace {
 
 constexpr bool kHasCuda = TERRACE_CUDA, kHasHip = TERRACE_HIP, kHasSim = TERRACE_SIM;
-
-/// Removes and returns what comes before the first `separator`, which goes too.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(text.size(), taken.size() + 1));
-  return taken;
-}
-
-bool parse_switch(std::string_view key, std::string_view value) {
-  if (value != "on" && value != "off") fail("the policy key '{}' takes on or off, not '{}'", key, value);
-  return value == "on";
-}
-
-MatrixUse parse_matrix_use(std::string_view value) {
-  if (value == "off") return MatrixUse::none;
-  if (value == "auto") return MatrixUse::integers;
-  if (value == "on") return MatrixUse::all;
-  fail("the policy key 'matrix' takes auto, on or off, not '{}'", value);
-}
-
-bool parse_handoff(std::string_view value) {
-  if (value != "flags" && value != "events") fail("the policy key 'handoff' takes flags or events, not '{}'", value);
-  return value == "events";
-}
-
-Pinning parse_pinning(std::string_view value) {
-  if (value == "auto") return Pinning::any;
-  if (value == "file") return Pinning::file;
-  if (value == "copy") return Pinning::copy;
-  if (value == "off") return Pinning::none;
-  fail("the policy key 'pin' takes auto, file, copy or off, not '{}'", value);
-}
 
 int parse_index(std::string_view text) {
   int index = 0;
@@ -80,34 +48,6 @@ NamedRuntime open_runtime(std::string_view name, const Policy& policy) {
 }
 
 }  // namespace
-
-Policy parse_policy(std::string_view text) {
-  Policy policy;
-  while (!text.empty()) {
-    std::string_view value = take_until(text, ',');
-    const std::string_view key = take_until(value, '=');
-    if (key == "graph") {
-      policy.graph = parse_switch(key, value);
-    } else if (key == "handoff") {
-      policy.events = parse_handoff(value);
-    } else if (key == "lend") {
-      policy.lend = parse_switch(key, value);
-    } else if (key == "lookahead") {
-      policy.lookahead = parse_switch(key, value);
-    } else if (key == "matrix") {
-      policy.matrix = parse_matrix_use(value);
-    } else if (key == "overlap") {
-      policy.overlap = parse_switch(key, value);
-    } else if (key == "pin") {
-      policy.pinning = parse_pinning(value);
-    } else if (key == "tuned") {
-      policy.tuned = parse_switch(key, value);
-    } else {
-      fail("unknown policy key '{}'; there are graph, handoff, lend, lookahead, matrix, overlap, pin and tuned", key);
-    }
-  }
-  return policy;
-}
 
 std::string first_device() {
   if constexpr (kHasCuda) {

@@ -1,7 +1,7 @@
 #include "backend/gpu/operations/decode_mixture.h"
-#include "backend/gpu/operations/feed_forward.h"
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/operations/prompt_operations.h"
+#include "backend/gpu/operations/shared_expert.h"
 #include "backend/gpu/tiers/tiers.h"
 #include "base/error.h"
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "backend/gpu/operations/feed_forward.h"
+#include "backend/gpu/operations/shared_expert.h"
 
 namespace terrace::gpu {
 
