@@ -137,7 +137,8 @@ void print_table(const Report& report) {
   if (!lineup.chat) return print_line("  program", ram.total() - lineup.plans.reserve().ram_bytes);
   print_line(vram.total() > 0 ? "  program and buffers" : "  program, context, buffers",
              ram.working_bytes - vram.host_bytes - lineup.plans.reserve().ram_bytes);
-  if (vram.host_bytes > 0) print_line("  context", vram.host_bytes, "pinned");
+  if (vram.host_bytes > 0)
+    print_line("  pinned for the GPU", vram.host_bytes, "keys and values, or rows between cards");
   print_line("  prefix cache", ram.prefix_bytes, "at most");
   const bool is_paged = !ram.holds_weights && ram.store_bytes == 0;
   print_line("  weights", ram.weight_bytes, is_paged ? "too many to keep, so steps will wait for the disk" : "");

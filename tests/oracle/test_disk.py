@@ -108,3 +108,35 @@ def test_a_file_that_shrinks_fails_requests_until_it_is_whole_again(model, devic
         assert server.post("/v1/completions", **request)["choices"] == expected
         model.unlink()
         assert server.post("/v1/completions", **request)["choices"] == expected
+
+
+@pytest.mark.parametrize("gpu", GPUS[:1])
+def test_every_mode_together_changes_no_logit(terrace, small_model, model, gpu):
+    """Two cards with expert caches and stores, and int8 pages in RAM of which the rows select only some."""
+    tokens, split = small_model("qwen4exp").tokens[:38], f"{gpu},{gpu}"
+    options = ["-c", 64, "--kv", "int8", "--prefill", 19]
+    expected = terrace.logits(model, tokens, gpu, *options).tobytes()
+    command = [*terrace.logits_command(model, tokens, split), *small_card(model, split, *options, "--kv-resident", 24)]
+    evict(model)
+    result = execute(*command, *least_ram(*command), "--threads", 1)
+    assert result.returncode == 0 and WARNING in result.stderr, result.stderr
+    assert np.load(terrace.folder / "logits.npy").tobytes() == expected
+
+
+@pytest.mark.parametrize("gpu", [gpu for gpu in GPUS[:1] if gpu.startswith("sim:")])
+def test_unified_memory_holds_the_weights_once(terrace, small_model, model, gpu):
+    def plan(device, *options):
+        return json.loads(terrace.run("plan", model, "--device", device, "-c", 16, "--json", *options))
+
+    unified = f"{gpu}+unified"
+    apart, shared = plan(gpu, "--cache-ram", 0), plan(unified, "--cache-ram", 0)
+    assert shared["ram_limit_bytes"] < apart["ram_limit_bytes"] - shared["vram_bytes"] / 2
+    budget = shared["vram_least_bytes"] + shared["ram_bytes"] + 3 * shared["expert_bytes"] // 4
+    options = ["--ram", f"{budget // 1024}K"]
+    short = plan(unified, "--cache-ram", 0, *options)
+    assert short["expert_cache_bytes"] > 0 and short["ram_store_bytes"] > 0
+    assert short["vram_bytes"] + short["ram_bytes"] <= budget
+
+    tokens = small_model("qwen4exp").tokens[:5]
+    expected = terrace.logits(model, tokens, gpu, "-c", 16).tobytes()
+    assert terrace.logits(model, tokens, unified, "-c", 16, *options).tobytes() == expected
