@@ -1,10 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <string>
 #include <string_view>
+
+#include "base/stopwatch.h"
 
 namespace terrace::cli {
 
@@ -31,15 +32,6 @@ inline std::string_view trim_end(std::string_view text) {
 std::string format_bytes(int64_t bytes);
 /// Such as "12 s", "3 min 20 s" or "1 h 5 min".
 std::string format_duration(double seconds);
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 /// A line of progress on standard error that rewrites itself and leaves no trace. Shown only on a terminal.
 class StatusLine {

@@ -1,8 +1,9 @@
 #include "engine/drafter.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
+
+#include "base/stopwatch.h"
 
 namespace terrace {
 
@@ -104,9 +105,9 @@ void Drafter::run_head(ops::Path path, std::span<const Outcome> outcomes) {
                        .chances = std::span(head.claims).first(head.wanted)});
   }
   if (inputs_.empty()) return;
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   model_.draft(inputs_);
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  const double taken = stopwatch.seconds();
 
   int passes = 0;
   for (const Outcome* outcome : guessing_) {
@@ -115,7 +116,7 @@ void Drafter::run_head(ops::Path path, std::span<const Outcome> outcomes) {
     for (const int32_t token : std::span(head.tokens).first(worth)) outcome->sequence->add_guess(token);
     passes = std::max(passes, head.made);
   }
-  if (passes > 0) chooser_.note_head(static_cast<int>(guessing_.size()), passes, taken.count());
+  if (passes > 0) chooser_.note_head(static_cast<int>(guessing_.size()), passes, taken);
 }
 
 }  // namespace terrace

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <list>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "engine/devices.h"
 #include "engine/packer.h"
 #include "model/encoder_pass.h"
@@ -185,7 +185,7 @@ void Encoder::cancel(RequestId request) {
 std::vector<Encoded> Encoder::step() {
   State& state = *state_;
   if (idle()) return {};
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   state.pack();
   try {
     state.run();
@@ -202,7 +202,7 @@ std::vector<Encoded> Encoder::step() {
     if (job.ended()) ended.push_back(job.result.error.empty() ? std::move(job.result) : job.result);
   }
   state.jobs.remove_if(std::mem_fn(&EncodeJob::ended));
-  state.totals.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  state.totals.seconds += stopwatch.seconds();
   return ended;
 }
 

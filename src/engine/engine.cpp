@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <deque>
 #include <numeric>
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "engine/device_group.h"
 #include "engine/drafter.h"
 #include "engine/generation.h"
@@ -19,12 +19,8 @@
 namespace terrace {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 /// The sequence that reads a finished reply again in idle time.
 constexpr RequestId kRereading = -1;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 /// Several devices take a prompt step in pieces, one after another, and idle at its start and end. So it has this many
 /// chunks for each.
@@ -115,7 +111,7 @@ void Engine::State::step(int most_rows) {
 }
 
 void Engine::State::run(const Batch& batch) {
-  const Clock::time_point start = Clock::now();
+  const Stopwatch stopwatch;
   inputs.clear();
   outputs.clear();
   for (const Work& work : batch.work) {
@@ -131,8 +127,8 @@ void Engine::State::run(const Batch& batch) {
     judge(work, output);
     output += work.outputs;
   }
-  drafter.follow(batch.path, outcomes, seconds_since(start));
-  scheduler.finish(seconds_since(start));
+  drafter.follow(batch.path, outcomes, stopwatch.seconds());
+  scheduler.finish(stopwatch.seconds());
 }
 
 /// Moves a sequence past its run. Each token is the model's own draw, and a guess stands only if it is that token.
@@ -249,17 +245,17 @@ RequestId Engine::submit(Request request) {
 }
 
 const StepResult& Engine::step() {
-  const Clock::time_point start = Clock::now();
+  const Stopwatch stopwatch;
   state_->drop(kRereading);
   state_->step(INT32_MAX);
   const StepResult& result = state_->result;
   EngineStatistics& totals = state_->totals;
   if (result.path == ops::Path::prompt) {
     totals.prompt_tokens += result.rows;
-    totals.prompt_seconds += seconds_since(start);
+    totals.prompt_seconds += stopwatch.seconds();
   } else if (result.rows > 0) {
     ++totals.decode_steps;
-    totals.decode_seconds += seconds_since(start);
+    totals.decode_seconds += stopwatch.seconds();
   }
   return result;
 }

@@ -1,7 +1,6 @@
 #include "memory/expert_store.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <deque>
 #include <mutex>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "memory/speed_trial.h"
 #include "memory/store_slots.h"
 #include "memory/stored_experts.h"
@@ -99,7 +99,7 @@ class DiskStore final : public ops::ExpertStore {
     rows_ = rows;
     failure_.clear();
     guesses_ = kind == StepKind::decode && options_.guesses.value_or(trial_.is_on());
-    began_ = Clock::now();
+    step_time_ = {};
     books_.review(kReviewedSlots);
     for (int l = 0; kind == StepKind::prompt && l < std::ssize(views_); ++l) {
       const Layer& layer = stored_.layers()[l];
@@ -175,7 +175,7 @@ class DiskStore final : public ops::ExpertStore {
       books_.rerank(number,
                     [&, share = rows * tokens_per_row](StoreRanking& ranking) { ranking.count(number, share); });
     }
-    if (kind_ == StepKind::decode) trial_.add_step(rows_, seconds_from(began_));
+    if (kind_ == StepKind::decode) trial_.add_step(rows_, step_time_.seconds());
   }
 
   void check() const override {
@@ -222,7 +222,6 @@ class DiskStore final : public ops::ExpertStore {
   double measure_disk() override { return stored_.measure_disk(options_.method); }
 
  private:
-  using Clock = std::chrono::steady_clock;
   using Layer = StoredExperts::Layer;
   using Lock = std::unique_lock<std::mutex>;
   static constexpr int kNone = StoreSlots::kNone;
@@ -325,10 +324,6 @@ class DiskStore final : public ops::ExpertStore {
     std::vector<int32_t> group_;
   };
 
-  static double seconds_from(Clock::time_point start) {
-    return std::chrono::duration<double>(Clock::now() - start).count();
-  }
-
   ops::StoreStatistics::Traffic& traffic() {
     return !kind_ ? loading_ : kind_ == StepKind::prompt ? statistics_.prompt : statistics_.decode;
   }
@@ -426,11 +421,11 @@ class DiskStore final : public ops::ExpertStore {
   void await(Lock& lock) {
     queue_.submit();
     if (queue_.pending() == 0) failure_ = "the experts in RAM are all in use";
-    const Clock::time_point start = Clock::now();
+    const Stopwatch stopwatch;
     lock.unlock();
     queue_.wait();
     lock.lock();
-    traffic().waiting_seconds += seconds_from(start);
+    traffic().waiting_seconds += stopwatch.seconds();
     collect();
     if (failure_.empty()) failure_ = queue_.stall();
   }
@@ -453,7 +448,7 @@ class DiskStore final : public ops::ExpertStore {
   std::optional<StepKind> kind_;  ///< none while loading
   int rows_ = 1;
   bool guesses_ = false;
-  Clock::time_point began_;
+  Stopwatch step_time_;
   std::string failure_;
   std::deque<ExpertId> wishes_;  ///< to be read ahead, in order
   std::vector<Ahead> ahead_;

@@ -1,18 +1,13 @@
 #include "memory/history_file.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cmath>
-#include <cstdlib>
-#include <cstring>
-#include <fstream>
 #include <string>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/replace_file.h"
 
 namespace terrace {
 namespace {
@@ -68,25 +63,11 @@ std::vector<float> HistoryFile::load() const {
 }
 
 void HistoryFile::save(std::span<const float> history) const {
-  std::error_code error;
-  fs::create_directories(path_.parent_path(), error);
-  if (error) fail("cannot create {}: {}", path_.parent_path().string(), error.message());
-
-  std::string unfinished = path_.string() + ".XXXXXX";
-  const int descriptor = mkstemp(unfinished.data());
-  if (descriptor < 0) fail("cannot write {}: {}", path_.string(), std::strerror(errno));
-  close(descriptor);
-
   // The checksum catches a file that a power cut left incomplete, so nothing waits for the disk.
   const Header header{.experts = experts_, .key = key_, .checksum = checksum_of(history)};
-  std::ofstream file(unfinished, std::ios::binary);
-  file.write(reinterpret_cast<const char*>(&header), sizeof header);
-  file.write(reinterpret_cast<const char*>(history.data()), static_cast<std::streamsize>(history.size_bytes()));
-  file.close();
-  if (file && std::rename(unfinished.c_str(), path_.c_str()) == 0) return;
-  const std::string cause = std::strerror(errno);
-  fs::remove(unfinished, error);
-  fail("cannot write {}: {}", path_.string(), cause);
+  std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
+  bytes.append(reinterpret_cast<const char*>(history.data()), history.size_bytes());
+  replace_file(path_, bytes);
 }
 
 }  // namespace terrace

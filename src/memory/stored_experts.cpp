@@ -1,11 +1,11 @@
 #include "memory/stored_experts.h"
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 #include <utility>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace terrace {
 
@@ -64,7 +64,7 @@ double StoredExperts::measure_disk(ReadQueue::Method method) const {
   std::minstd_rand random;
   double best = 0;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     std::array<int, kAtOnce> parts_left{};
     int64_t bytes = 0;
     std::string failure;
@@ -86,8 +86,7 @@ double StoredExperts::measure_disk(ReadQueue::Method method) const {
       if (failure.empty()) failure = queue.stall();
       if (!failure.empty()) fail("{}", failure);
     }
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(bytes) / time.count());
+    best = std::max(best, static_cast<double>(bytes) / stopwatch.seconds());
   }
   return best;
 }

@@ -1,10 +1,10 @@
 #include "model/purpose.h"
 
 #include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "format/gguf.h"
 #include "format/json.h"
@@ -52,8 +52,7 @@ Purpose stated_purpose(const std::filesystem::path& path) {
 
 Purpose purpose_of(const std::filesystem::path& path, std::string_view name) {
   if (const Purpose stated = stated_purpose(path); stated != Purpose::chat) return stated;
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  const std::string lower = lower_case(name);
   const auto has = [&](std::string_view word) { return lower.find(word) != std::string::npos; };
   // Only the published names count, since a chat model may have these words in its own.
   if (has("qwen3-reranker")) return Purpose::reranking;

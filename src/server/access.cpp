@@ -3,21 +3,16 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "server/api_error.h"
 
 namespace terrace::server {
 namespace {
 
-std::string lower(std::string_view text) {
-  std::string result(text);
-  std::ranges::transform(result, result.begin(), [](unsigned char c) { return std::tolower(c); });
-  return result;
-}
-
 bool is_listed(const std::string& value, const std::vector<std::string>& list) {
-  return std::ranges::any_of(list, [&](const std::string& entry) { return entry == "*" || lower(entry) == value; });
+  return std::ranges::any_of(list,
+                             [&](const std::string& entry) { return entry == "*" || lower_case(entry) == value; });
 }
 
 /// Of "example.org:80" or "[::1]:80".
@@ -33,12 +28,12 @@ bool is_private_name(const std::string& name) {
 }  // namespace
 
 Headers Access::check_site(const Head& head) const {
-  const std::string host = lower(head.header("host")), name = without_port(host);
+  const std::string host = lower_case(head.header("host")), name = without_port(host);
   // A page cannot know the key, so with one the name does not matter.
   if (keys.empty() && !host.empty() && !is_private_name(name) && !is_listed(name, hosts)) {
     throw ApiError(403, fmt::format("the host '{}' is not allowed; see --allow-host", name));
   }
-  const std::string origin = lower(head.header("origin"));
+  const std::string origin = lower_case(head.header("origin"));
   if (origin.empty() || origin == "http://" + host || origin == "https://" + host) return {};
   if (!is_listed(origin, origins)) {
     throw ApiError(403, fmt::format("the origin '{}' is not allowed; see --allow-origin", origin));
@@ -55,7 +50,8 @@ Headers Access::check_site(const Head& head) const {
 void Access::check_key(const Head& head) const {
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view authorization = head.header("authorization");
-  const std::string_view bearer = lower(authorization).starts_with(kScheme) ? authorization.substr(kScheme.size()) : "";
+  const std::string_view bearer =
+      lower_case(authorization).starts_with(kScheme) ? authorization.substr(kScheme.size()) : "";
   bool allowed = keys.empty();
   for (const std::string& key : keys) {
     for (const std::string_view given : {bearer, head.header("x-api-key")}) {

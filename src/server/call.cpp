@@ -29,13 +29,9 @@ void Call::refuse(Exchange& exchange, const ApiError& error) {
 void Call::end(int status, std::string_view note) {
   leave_queue();
   ledger_.metrics.count_request(route_, status);
-  if (!note.empty()) ledger_.log(fmt::format("{} {} in {:.2f} s: {:.500}", route_, status, seconds(), note));
+  if (!note.empty()) ledger_.log(fmt::format("{} {} in {:.2f} s: {:.500}", route_, status, age_.seconds(), note));
 }
 
-void Call::note_first_token() { ledger_.metrics.count_first_token(seconds()); }
-
-double Call::seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
-}
+void Call::note_first_token() { ledger_.metrics.count_first_token(age_.seconds()); }
 
 }  // namespace terrace::server

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "base/stopwatch.h"
 #include "server/api_error.h"
 #include "server/http.h"
 #include "server/metrics.h"
@@ -44,14 +44,13 @@ class Call {
   void note_first_token();
 
  private:
-  double seconds() const;
   void leave_queue();
 
   Ledger& ledger_;
   std::string_view route_;
   ErrorShape shape_;
   bool queued_ = false;
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  Stopwatch age_;
 };
 
 }  // namespace terrace::server

@@ -10,6 +10,8 @@
 #include <boost/beast/http/string_body.hpp>
 #include <deque>
 
+#include "base/ascii.h"
+
 namespace terrace::server {
 namespace {
 
@@ -210,9 +212,7 @@ class Connection final : public Client, public std::enable_shared_from_this<Conn
     const auto target = request.target();
     head_ = {std::string(request.method_string()), std::string(target.substr(0, target.find('?'))), {}};
     for (const auto& field : request) {
-      std::string name(field.name_string());
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-      head_.headers.emplace_back(std::move(name), std::string(field.value()));
+      head_.headers.emplace_back(lower_case(std::string(field.name_string())), std::string(field.value()));
     }
   }
 

@@ -65,8 +65,7 @@ char letter_of(ops::ExpertPlace place) {
 
 }  // namespace
 
-Reading read_figures(Generator& generator, int in_hand, int places, std::chrono::steady_clock::time_point began) {
-  const std::chrono::duration<double> age = std::chrono::steady_clock::now() - began;
+Reading read_figures(Generator& generator, int in_hand, int places, double uptime_seconds) {
   return [=, engine = generator.statistics(), footprint = generator.footprint()] {
     const Json requests{
         {"running", engine.running}, {"waiting", engine.waiting}, {"in_hand", in_hand}, {"limit", places}};
@@ -75,7 +74,7 @@ Reading read_figures(Generator& generator, int in_hand, int places, std::chrono:
                       {"reply", engine.reply_tokens},
                       {"drafted", engine.drafted_tokens},
                       {"accepted", engine.accepted_tokens}};
-    return to_text({{"seconds", age.count()},
+    return to_text({{"seconds", uptime_seconds},
                     {"device", footprint.device},
                     {"device_failed", engine.device_failed},
                     {"requests", requests},

@@ -2,14 +2,12 @@
 
 // What /monitor and /monitor/experts report. Both functions run on the engine's thread, and only copy.
 
-#include <chrono>
-
 #include "server/generator.h"
 #include "server/probe.h"
 
 namespace terrace::server {
 
-Reading read_figures(Generator& generator, int in_hand, int places, std::chrono::steady_clock::time_point began);
+Reading read_figures(Generator& generator, int in_hand, int places, double uptime_seconds);
 Reading read_experts(Generator& generator);
 
 }  // namespace terrace::server

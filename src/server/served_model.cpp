@@ -6,6 +6,7 @@
 #include <random>
 
 #include "server/history.h"
+#include "text/byte_limit.h"
 
 namespace terrace::server {
 namespace {
@@ -62,11 +63,7 @@ void check_length(size_t length, std::string_view unit, size_t most) {
                  "context_length_exceeded");
 }
 
-/// Real text has about four bytes in a token.
-void check_bytes(size_t bytes, int context) {
-  constexpr size_t kBytesPerToken = 32, kAlwaysTaken = 1U << 20;
-  check_length(bytes, "bytes", std::max(kAlwaysTaken, kBytesPerToken * context));
-}
+void check_bytes(size_t bytes, int context) { check_length(bytes, "bytes", most_text_bytes(context)); }
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <deque>
 
+#include "base/stopwatch.h"
 #include "server/catalogue.h"
 #include "server/dialects/dialects.h"
 #include "server/encoder_desk.h"
@@ -79,7 +80,7 @@ class Dispatcher final : public HttpHandler {
         generator_(chat_ != nullptr ? *models.generator : no_generator_),
         runner_(generator_),
         monitor_(runner_, workers_,
-                 [this] { return read_figures(generator_, ledger_.in_hand, options_.places, began_); }),
+                 [this] { return read_figures(generator_, ledger_.in_hand, options_.places, age_.seconds()); }),
         experts_(runner_, workers_, [this] { return read_experts(generator_); }) {
     ledger_.log = options.log;
     for (const ServedEncoder& model : models.encoders) runner_.add(desks_.emplace_back(model, runner_, workers_));
@@ -205,7 +206,7 @@ class Dispatcher final : public HttpHandler {
   NoGenerator no_generator_;
   Generator& generator_;
   Runner runner_;
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  Stopwatch age_;
   Probe monitor_, experts_;
   std::deque<EncoderDesk> desks_;
   WorkQueue streamer_{1}, workers_{kWorkers};

@@ -128,14 +128,9 @@ ReplyStart find_start(std::string_view text, bool thinks) {
   return thinks && !text.ends_with(kThinkingClose) ? ReplyStart::kUndecided : ReplyStart::kAnswer;
 }
 
-std::string_view own_template(const TextAssets& assets) {
-  if (assets.template_source.empty()) fail("the model has no chat template");
-  return assets.template_source;
-}
-
 }  // namespace
 
-ChatFormat::ChatFormat(const TextAssets& assets) : ChatFormat(assets, own_template(assets)) {}
+ChatFormat::ChatFormat(const TextAssets& assets) : ChatFormat(assets, assets.own_template()) {}
 
 ChatFormat::ChatFormat(const TextAssets& assets, std::string_view template_source)
     : tokenizer_(assets.tokenizer),

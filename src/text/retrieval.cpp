@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/byte_limit.h"
+
 namespace terrace {
 namespace {
 
@@ -11,10 +13,8 @@ constexpr std::string_view kJudgeOpening =
     "provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n<|im_start|>user\n";
 constexpr std::string_view kJudgeClosing = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
-/// Encoding a text that is far too long would hold a thread for seconds. Real text has about four bytes in a token.
 std::vector<int32_t> encode_within(const Tokenizer& tokenizer, std::string_view text, const Window& window) {
-  constexpr size_t kBytesPerToken = 32, kAlwaysTaken = 1U << 20;
-  const size_t most = std::max(kAlwaysTaken, kBytesPerToken * window.tokens);
+  const size_t most = most_text_bytes(window.tokens);
   if (text.size() > most && !window.truncates) {
     throw InputTooLong(fmt::format("has {} bytes, far more than the window of {} tokens", text.size(), window.tokens));
   }

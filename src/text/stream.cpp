@@ -6,11 +6,6 @@
 #include "text/unicode.h"
 
 namespace terrace {
-namespace {
-
-constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
-
-}  // namespace
 
 std::string Utf8Stream::push(std::string_view bytes) {
   pending_ += bytes;

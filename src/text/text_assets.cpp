@@ -2,9 +2,9 @@
 
 namespace terrace {
 
-ChatTemplate TextAssets::chat_template() const {
+std::string_view TextAssets::own_template() const {
   if (template_source.empty()) fail("the model has no chat template");
-  return chat_template(template_source);
+  return template_source;
 }
 
 ChatTemplate TextAssets::chat_template(std::string_view source) const {

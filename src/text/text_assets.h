@@ -24,9 +24,9 @@ struct TextAssets {
   SamplingDefaults sampling;
   std::string template_source;  ///< empty if the model has no chat template
 
-  /// Parses the model's template, or fails if it has none. A broken template stops only those who need it.
-  ChatTemplate chat_template() const;
-  /// Parses another template, for this model's BOS and EOS.
+  /// `template_source`, or a failure if there is none.
+  std::string_view own_template() const;
+  /// Parses a template, for this model's BOS and EOS. A broken one stops only those who need it.
   ChatTemplate chat_template(std::string_view source) const;
 };
 

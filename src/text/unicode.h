@@ -7,6 +7,9 @@
 
 namespace terrace {
 
+/// U+FFFD, which stands for a broken character.
+inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
 /// A UTF-8 character, or the bytes of a broken one up to the first that cannot belong to it.
 struct Character {
   int32_t code = -1;

@@ -1,11 +1,11 @@
 #include "tune/bench.h"
 
-#include <chrono>
 #include <numeric>
 #include <random>
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/stopwatch.h"
 #include "engine/devices.h"
 #include "engine/survey.h"
 
@@ -50,9 +50,9 @@ Step Bench::step(ops::Path path, int rows) {
     return all;
   };
   const auto seconds = [=, this] {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     run(path, rows, outputs);
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return stopwatch.seconds();
   };
   return {logits, seconds};
 }

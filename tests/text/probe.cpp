@@ -64,8 +64,9 @@ Json answer(const std::optional<TextAssets>& assets, Json request) {
   if (request.contains("rules")) return constrain(assets.value().tokenizer, read_rules(request["rules"]), request);
   if (request.contains("prompt")) return make_prompt(assets.value(), request);
   if (request.contains("messages")) {
-    const ChatTemplate chat = request.contains("template") ? ChatTemplate(request["template"].get<std::string>())
-                                                           : assets.value().chat_template();
+    const ChatTemplate chat = request.contains("template")
+                                  ? ChatTemplate(request["template"].get<std::string>())
+                                  : assets.value().chat_template(assets.value().own_template());
     return chat.render(request["messages"], request["variables"]);
   }
   if (request.contains("nfc")) return to_nfc(request["nfc"].get<std::string>());

@@ -1,12 +1,11 @@
 #include <fmt/ranges.h>
 
-#include <chrono>
-
 #include "backend/cpu/kernel_data.h"
 #include "backend/cpu/open.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/routing.h"
 #include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace terrace::cpu {
 namespace {
@@ -113,13 +112,13 @@ class Device final : public ops::Device {
                       [&](int row) { std::fill_n(weights + int64_t{row} * kColumns, kColumns, 1.0F); });
     const Matrix matrix{TensorType::F32, kColumns, kRows, reinterpret_cast<const std::byte*>(weights), nullptr, true};
     const Product product{matrix, {matrix.data, 0, 1}, arena.allocate<float>(kRows), 0};
-    auto shortest = std::chrono::duration<double>::max();
+    double shortest = INFINITY;
     for (int round = 0; round < 5; ++round) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch stopwatch;
       context_.multiply({product});
-      shortest = std::min<std::chrono::duration<double>>(shortest, std::chrono::steady_clock::now() - start);
+      shortest = std::min(shortest, stopwatch.seconds());
     }
-    return sizeof(float) * kRows * kColumns / shortest.count();
+    return sizeof(float) * kRows * kColumns / shortest;
   }
 
  private:

@@ -1,6 +1,5 @@
 #include "backend/gpu/device.h"
 
-#include <chrono>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "backend/gpu/operations/operations.h"
 #include "backend/gpu/tiers/tiers.h"
 #include "base/error.h"
+#include "base/stopwatch.h"
 
 namespace terrace::gpu {
 namespace {
@@ -189,14 +189,14 @@ class GpuDevice final : public ops::Device {
     const std::function<void()> sweeps = context_.runtime().record([&] {
       for (int i = 0; i < kSweeps; ++i) context_.launch({}, task, {kBlocks});
     });
-    std::chrono::duration<double> best = std::chrono::hours(1);
+    double best = INFINITY;
     for (int attempt = 0; attempt < 3; ++attempt) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch stopwatch;
       sweeps();
       context_.runtime().finish();
-      best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+      best = std::min(best, stopwatch.seconds());
     }
-    return kSweeps * static_cast<double>(task.bytes) / best.count();
+    return kSweeps * static_cast<double>(task.bytes) / best;
   }
 
   std::vector<ops::StageTime> profile(const std::function<void()>& work) override {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <span>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "format/safetensors.h"
 #include "format/shard_name.h"
@@ -24,12 +25,6 @@ bool is_name_part(std::string_view part) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
   return !part.empty() && part.size() <= 96 && std::ranges::all_of(part, allowed) && part.front() != '.' &&
          part.find("--") == kNone;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower;
-  for (const char c : text) lower += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
 }
 
 /// A GGUF model: one file, or a set of shards.

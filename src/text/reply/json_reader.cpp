@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t/'";
 constexpr std::string_view kEscapeLetters = "\"\\bfnrt/'";
-constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 

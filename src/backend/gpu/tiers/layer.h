@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <utility>
 #include <vector>
 
@@ -91,10 +90,6 @@ auto most_of(const ExpertLayers& layers, Measure measure) {
   auto most = measure(layers.front());
   for (const ExpertLayer& layer : layers) most = std::max(most, measure(layer));
   return most;
-}
-
-inline double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 /// Launches outside a step's graph and profile.

@@ -1,7 +1,8 @@
 #include "backend/gpu/tiers/mailbox.h"
 
 #include <atomic>
-#include <chrono>
+
+#include "base/stopwatch.h"
 
 namespace terrace::gpu {
 
@@ -54,7 +55,7 @@ void Mailbox::answer(int layer) const {
 bool Mailbox::device_gave_up() const { return std::atomic_ref(flags_->gave_up).load() != 0; }
 
 void Mailbox::serve(int layer) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   const int used = layers_[layer].bank.used;
   const std::span placed(placements_, rows_ * used);
   jobs_.clear();
@@ -69,7 +70,7 @@ void Mailbox::serve(int layer) {
     host_->compute(layers_[layer].experts, jobs_, inputs_, results_);
   }
   answer(layer);
-  if (!jobs_.empty()) seconds_[layer] = seconds_since(start);
+  if (!jobs_.empty()) seconds_[layer] = stopwatch.seconds();
 }
 
 float* Mailbox::expect_logits(int layer, const kernels::RouterLogits& logits, int first_next) {
@@ -116,9 +117,9 @@ HostSpeed Mailbox::measure_host(int layer) {
       for (int job = 0; job < experts * rows; ++job)
         jobs_.push_back({(next + job / rows) % bank.count, job % rows, job});
       next += experts;
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch stopwatch;
       host_->compute(layers_[layer].experts, jobs_, inputs_, results_);
-      time = std::max(seconds_since(start), 1e-9);
+      time = std::max(stopwatch.seconds(), 1e-9);
     }
     std::ranges::sort(times);
     return times[kRounds / 2];

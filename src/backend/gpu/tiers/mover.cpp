@@ -1,10 +1,10 @@
 #include "backend/gpu/tiers/mover.h"
 
 #include <atomic>
-#include <chrono>
 
 #include "base/error.h"
 #include "base/mapping_guard.h"
+#include "base/stopwatch.h"
 
 namespace terrace::gpu {
 namespace {
@@ -80,9 +80,9 @@ void Mover::list(int place) {
 void Mover::start() {
   if (!pinned_ && started_ < added_) {
     // One thread leaves the other cores to the step's misses.
-    const auto began = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     for (int64_t number = started_; number < added_; ++number) list(place(number));
-    seconds_to_gather_ = std::max(1e-6, seconds_since(began) / static_cast<double>(added_ - started_));
+    seconds_to_gather_ = std::max(1e-6, stopwatch.seconds() / static_cast<double>(added_ - started_));
   }
   while (started_ < added_) {
     const int first = place(started_), count = static_cast<int>(std::min(added_ - started_, std::ssize(jobs_) - first));
@@ -120,11 +120,11 @@ double Mover::measure_link(std::span<std::byte* const> empty) {
     for (int i = 0; i < count; ++i) {
       moves_[i] = layer.move(&layer.mapped[3 * ((attempt * count + i) % layer.bank.count)], empty[i % grid.y]);
     }
-    const auto began = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     launch_on(*queue_, kernels::Fetch{.moves = moves_, .count = count, .abreast = grid.y}, grid,
               kernels::RowStage{}.shared_bytes());
     queue_->finish();
-    best = std::min(best, seconds_since(began));
+    best = std::min(best, stopwatch.seconds());
   }
   return static_cast<double>(count * layer.slot_bytes()) / best;
 }

@@ -134,7 +134,7 @@ void ExpertTiers::check_usable() const {
 void ExpertTiers::begin_step(const ops::Step& step) {
   check_usable();
   in_step_ = true;
-  began_ = std::chrono::steady_clock::now();
+  step_time_ = {};
   if (store_) store_->begin_step(ops::kind_of(step), step.mixed_rows());
   if (is_prompt(step)) {
     cache_->send_tables({});
@@ -178,10 +178,10 @@ void ExpertTiers::end_decode_step(const ops::Step& step) {
   // The trunk's step hides the work on the cache. A draft step is too short for that.
   if (!step.draft) {
     lookahead_->start_carriers(ticket_ + range.end - 1);
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     cache_->start_copies();
     if (step_seconds_ > 0) adapt(0);
-    statistics_.policy_seconds += seconds_since(start);
+    statistics_.policy_seconds += stopwatch.seconds();
   }
   journal_->send(range, step.mixed_rows());
   listener_->await_step();
@@ -205,7 +205,7 @@ void ExpertTiers::end_decode_step(const ops::Step& step) {
   learn_costs(summary.loads);
   if (step.draft) return;
   lookahead_->learn(summary.loads);
-  step_seconds_ = std::min(seconds_since(began_), kLongestStepSeconds);
+  step_seconds_ = std::min(step_time_.seconds(), kLongestStepSeconds);
 }
 
 const Matrix* ExpertTiers::next_router(int layer) const {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 
 #include "backend/gpu/tiers/journal.h"
 #include "backend/gpu/tiers/listener.h"
 #include "backend/gpu/tiers/lookahead.h"
 #include "backend/gpu/tiers/streamer.h"
+#include "base/stopwatch.h"
 
 namespace terrace::gpu {
 
@@ -91,7 +91,7 @@ class ExpertTiers {
   bool in_step_ = false;
   uint32_t ticket_ = 0;
   double step_seconds_ = 0;  ///< of the trunk's last decode step; 0 once the policy has seen it
-  std::chrono::steady_clock::time_point began_;
+  Stopwatch step_time_;
 };
 
 }  // namespace terrace::gpu
