@@ -21,7 +21,7 @@ for argument; do
   esac
 done
 
-install_packages chromium dpkg-dev file libboost-context-dev libgmock-dev libgtest-dev python3-venv
+install_packages chromium-headless-shell dpkg-dev file libboost-context-dev libgmock-dev libgtest-dev python3-venv
 unpack_nginx "$TERRACE_BUILD/nginx"
 install_python &
 installing=$!
