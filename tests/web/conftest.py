@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 from browsing import LAN_NAME, profile
 from playwright.sync_api import expect, sync_playwright
@@ -31,7 +29,7 @@ def browser():
     names = f"--host-resolver-rules=MAP {LAN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         options = [names, "--no-proxy-server", "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium", args=options)
+        yield playwright.chromium.launch(executable_path="/usr/bin/chromium-headless-shell", args=options)
 
 
 @pytest.fixture
