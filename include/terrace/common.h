@@ -10,7 +10,8 @@
 #include <string>
 #include <string_view>
 
-namespace terrace::inline v1 {
+namespace terrace {
+inline namespace v1 {
 
 /// Of the library, such as "0.1.0".
 std::string_view version();
@@ -44,4 +45,5 @@ class PromptTooLong : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-}  // namespace terrace::inline v1
+}  // namespace v1
+}  // namespace terrace

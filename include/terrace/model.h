@@ -12,7 +12,8 @@
 
 #include "terrace/common.h"
 
-namespace terrace::inline v1 {
+namespace terrace {
+inline namespace v1 {
 
 enum class Role { system, user, assistant, tool };
 
@@ -104,4 +105,5 @@ class Model {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace terrace::inline v1
+}  // namespace v1
+}  // namespace terrace

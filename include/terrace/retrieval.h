@@ -10,7 +10,8 @@
 
 #include "terrace/common.h"
 
-namespace terrace::inline v1 {
+namespace terrace {
+inline namespace v1 {
 
 struct RetrievalOptions {
   std::string instruction = {};  ///< the task that queries are for; empty for a web search
@@ -53,4 +54,5 @@ class Reranker {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace terrace::inline v1
+}  // namespace v1
+}  // namespace terrace

@@ -6,7 +6,8 @@
 #include "library/resident.h"
 #include "library/startup.h"
 
-namespace terrace::inline v1 {
+namespace terrace {
+inline namespace v1 {
 namespace {
 
 EngineOptions generating_options(const LoadOptions& options) {
@@ -108,4 +109,5 @@ Reply Model::generate(std::span<const int32_t> prompt, const ReplyOptions& optio
   return state_->reply_to(std::vector(prompt.begin(), prompt.end()), options);
 }
 
-}  // namespace terrace::inline v1
+}  // namespace v1
+}  // namespace terrace

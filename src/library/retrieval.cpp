@@ -9,7 +9,8 @@
 #include "library/startup.h"
 #include "text/retrieval.h"
 
-namespace terrace::inline v1 {
+namespace terrace {
+inline namespace v1 {
 namespace {
 
 /// Gives the failures of text/retrieval.h the name of their input.
@@ -130,4 +131,5 @@ std::vector<double> Reranker::score(std::string_view query, const std::vector<st
   return scores;
 }
 
-}  // namespace terrace::inline v1
+}  // namespace v1
+}  // namespace terrace
