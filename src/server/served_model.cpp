@@ -149,6 +149,7 @@ ReplyRules ServedModel::rules(const Conversation& conversation, ReplyStart start
     if (conversation.callable && std::ranges::count(*conversation.callable, offered.tool.name) == 0) continue;
     rules.tools.push_back(offered.tool);
   }
+  rules.withholds_tools = rules.tools.size() < conversation.tools.size();
   if (rules.choice == ToolChoice::kRequired && rules.tools.empty()) {
     throw ApiError(400, "tool_choice requires a call, but there is no tool to call", "tool_choice");
   }

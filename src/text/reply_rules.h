@@ -47,6 +47,7 @@ struct ReplyRules {
   bool parallel_calls = true;
   std::shared_ptr<const nlohmann::ordered_json> answer_schema = {};  ///< the answer is JSON, unless it is calls
   std::optional<int> reasoning_budget = {};                          ///< tokens of thinking
+  bool withholds_tools = false;                                      ///< the prompt shows more than `tools`
 
   bool allows_calls() const { return !tools.empty() && choice != ToolChoice::kNone; }
 
@@ -54,7 +55,8 @@ struct ReplyRules {
   bool constrains_calls() const {
     bool strict = false;
     for (const Tool& tool : tools) strict |= tool.strict;
-    return allows_calls() && (strict || choice == ToolChoice::kRequired || !parallel_calls || answer_schema);
+    return allows_calls() &&
+           (strict || withholds_tools || choice == ToolChoice::kRequired || !parallel_calls || answer_schema);
   }
 };
 

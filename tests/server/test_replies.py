@@ -121,6 +121,17 @@ def test_only_a_strict_tool_is_constrained(server, dialect):
         assert server.requests[-1]["constrained"] == strict
 
 
+@pytest.mark.parametrize(("allowed", "constrained"), [("a", True), ("ab", False)])
+def test_a_tool_that_is_not_allowed_is_ruled_out(server, allowed, constrained):
+    def tools(names):
+        return [{"type": "function", "function": {"name": name}} for name in names]
+
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools(allowed)}}
+    server.will_say(THOUGHT + "Yes")
+    server.post("/v1/chat/completions", messages=HELLO, tools=tools("ab"), tool_choice=choice)
+    assert server.requests[-1]["constrained"] == constrained
+
+
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
