@@ -16,7 +16,7 @@ using nlohmann::json;
 
 constexpr int kFileVersion = 1;
 
-/// Parts of the descriptions of the chips that the full form has been run on, with f16 keys and values.
+/// Parts of the descriptions of the chips that the full form has been run on, with f16 keys and values on the card.
 constexpr std::string_view kProvenChips[] = {"NVIDIA H100"};
 
 /// Both are empty if the policy passed as it was.
@@ -43,11 +43,11 @@ std::vector<std::string> twins(const std::string& device, const std::string& pol
   return changes;
 }
 
-Finding examine(const FirstStart& start, const std::string& chip, const std::string& policy, ops::KvType kv) {
-  const std::string fault = first_fault(start.target(policy), kv);
+Finding examine(const FirstStart& start, const std::string& chip, const std::string& policy, const CacheUse& cache) {
+  const std::string fault = first_fault(start.target(policy), cache);
   if (fault.empty()) return {};
   for (const std::string& twin : twins(start.device, policy)) {
-    if (first_fault(start.target(joined(policy, twin)), kv).empty()) return {fault, twin};
+    if (first_fault(start.target(joined(policy, twin)), cache).empty()) return {fault, twin};
   }
   fail(
       "{} fails its self-test, and no plainer kernels pass it: {}; use --device cpu, and please report what "
@@ -84,15 +84,16 @@ void remember(const FirstStart& start, const std::map<std::string, Finding>& fin
 
 }  // namespace
 
-std::string working_policy(const FirstStart& start, const std::string& policy, ops::KvType kv) {
+std::string working_policy(const FirstStart& start, const std::string& policy, const CacheUse& cache) {
   const std::string chip = start.target(policy).description();
   const auto is_this_chip = [&](std::string_view name) { return chip.find(name) != std::string::npos; };
-  if (kv == ops::KvType::f16 && std::ranges::any_of(kProvenChips, is_this_chip)) return policy;
-  const std::string key = fmt::format("{} with {}{}", chip, policy.empty() ? "the default policy" : policy,
-                                      kv == ops::KvType::int8 ? " and an int8 cache" : "");
+  if (cache.kv == ops::KvType::f16 && !cache.in_ram && std::ranges::any_of(kProvenChips, is_this_chip)) return policy;
+  const std::string key =
+      fmt::format("{} with {}{}{}", chip, policy.empty() ? "the default policy" : policy,
+                  cache.kv == ops::KvType::int8 ? " and an int8 cache" : "", cache.in_ram ? " and pages in RAM" : "");
   std::map<std::string, Finding> findings = recall(start);
   if (!findings.contains(key)) {
-    findings.emplace(key, examine(start, chip, policy, kv));
+    findings.emplace(key, examine(start, chip, policy, cache));
     if (!start.memory.empty()) remember(start, findings);
   }
   const auto& [fault, twin] = findings.at(key);

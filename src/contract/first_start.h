@@ -19,7 +19,7 @@ struct FirstStart {
 };
 
 /// `policy` if the brief form passes with it. Otherwise, after a warning, the nearest policy with plainer kernels that
-/// passes. Fails if there is none. With a `kv` of int8 those kernels are checked too, on every chip.
-std::string working_policy(const FirstStart& start, const std::string& policy, ops::KvType kv = ops::KvType::f16);
+/// passes. Fails if there is none. With any but the default `cache`, every chip is checked.
+std::string working_policy(const FirstStart& start, const std::string& policy, const CacheUse& cache = {});
 
 }  // namespace terrace::contract

@@ -82,9 +82,10 @@ std::string describe(const Report& report) {
   return text;
 }
 
-std::string first_fault(const Target& target, ops::KvType kv) {
+std::string first_fault(const Target& target, const CacheUse& cache) {
   for (const Case& test_case : cases()) {
-    if (test_case.kv != ops::KvType::f16 && test_case.kv != kv) continue;
+    if (test_case.kv != ops::KvType::f16 && test_case.kv != cache.kv) continue;
+    if (test_case.resident_tokens > 0 && !cache.in_ram) continue;
     for (const Verdict& verdict : try_case(target, test_case, Form::brief).verdicts) {
       if (!verdict.fault.empty()) return fault_line(test_case, verdict);
     }

@@ -28,7 +28,7 @@ Report selftest(const Target& target, const SelftestOptions& options);
 /// A table of the gates and the faults, as plain text.
 std::string describe(const Report& report);
 
-/// The first fault in the brief form, or nothing. Cases with an int8 cache count only if that is `kv`.
-std::string first_fault(const Target& target, ops::KvType kv = ops::KvType::f16);
+/// The first fault in the brief form, or nothing.
+std::string first_fault(const Target& target, const CacheUse& cache = {});
 
 }  // namespace terrace::contract

@@ -31,4 +31,10 @@ struct Target {
 Target make_target(const std::string& name, std::string_view policy = {}, int threads = 2);
 Target make_gpu_target(const std::string& name, const gpu::Policy& policy);
 
+/// How a model will keep keys and values. A fault in a kernel for another way does not count against a card.
+struct CacheUse {
+  ops::KvType kv = ops::KvType::f16;
+  bool in_ram = false;
+};
+
 }  // namespace terrace::contract

@@ -1,7 +1,5 @@
 #include "engine/survey.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "backend/gpu/open.h"
@@ -107,11 +105,6 @@ Survey survey(const model::Checkpoint& checkpoint, const EngineOptions& options)
   if (cards.empty() || cards == named || std::ssize(cards) > checkpoint.config().layers) return alone;
   Survey together{cards, inputs_for(checkpoint, options, cards)};
   return holds_more(together.inputs, alone.inputs) ? together : alone;
-}
-
-std::string choose_devices(const model::Checkpoint& checkpoint, const EngineOptions& options) {
-  if (options.device != "auto") return options.device;
-  return fmt::to_string(fmt::join(survey(checkpoint, options).devices, ","));
 }
 
 int64_t vram_in_use(const Survey& before, int64_t allocated_bytes) {

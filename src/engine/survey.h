@@ -22,9 +22,6 @@ Machine survey_machine(const std::vector<std::string>& devices, int64_t held_mod
 /// GPUs if together they hold more of the model than the first does.
 Survey survey(const model::Checkpoint& checkpoint, const EngineOptions& options);
 
-/// The devices that a survey finds for `options`, in the form of `EngineOptions::device`.
-std::string choose_devices(const model::Checkpoint& checkpoint, const EngineOptions& options);
-
 /// The GPU memory that this process holds, the driver's share included, given what its devices have allocated since the
 /// survey. Memory that another program has taken since then counts too.
 int64_t vram_in_use(const Survey& before, int64_t allocated_bytes);

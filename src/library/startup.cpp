@@ -1,5 +1,7 @@
 #include "library/startup.h"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
 
 #include "backend/gpu/open.h"
@@ -48,14 +50,15 @@ Sampling chat_sampling(const SamplingDefaults& model) {
           .min_p = model.min_p.value_or(0)};
 }
 
-EngineOptions with_working_kernels(EngineOptions options) {
+EngineOptions with_working_kernels(EngineOptions options, bool pages_in_ram) {
   options.device = resolve_device(options.device);
   for (const std::string& device : device_list(options.device)) {
     if (!is_gpu(device) || device.starts_with("sim:")) continue;
     const auto verdicts = options.history_folder.empty() ? "" : options.history_folder / "selftest.json";
     // A key that comes again overrides itself, so the keys that work are simply appended.
-    const std::string working = contract::working_policy({device, verdicts, this_build(), options.warn},
-                                                         parse_engine_policy(options.policy).gpu, options.kv);
+    const std::string working =
+        contract::working_policy({device, verdicts, this_build(), options.warn},
+                                 parse_engine_policy(options.policy).gpu, {options.kv, pages_in_ram});
     if (!options.policy.empty() && !options.policy.ends_with(',')) options.policy += ',';
     options.policy += working;
   }
@@ -84,8 +87,9 @@ EngineOptions with_tuning(EngineOptions options) {
 }
 
 EngineOptions ready_for_engine(const model::Checkpoint& checkpoint, EngineOptions options) {
-  options.device = choose_devices(checkpoint, options);
-  return with_tuning(with_working_kernels(std::move(options)));
+  const auto [devices, inputs] = survey(checkpoint, options);
+  if (options.device == "auto") options.device = fmt::to_string(fmt::join(devices, ","));
+  return with_tuning(with_working_kernels(std::move(options), moves_pages_to_ram(inputs)));
 }
 
 }  // namespace terrace

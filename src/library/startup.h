@@ -29,7 +29,7 @@ TextAssets load_text_assets(const std::filesystem::path& model);
 Sampling chat_sampling(const SamplingDefaults& model);
 
 /// `options` with the device resolved and, for cards, a policy whose kernels have passed on each.
-EngineOptions with_working_kernels(EngineOptions options);
+EngineOptions with_working_kernels(EngineOptions options, bool pages_in_ram = false);
 
 /// These two need a resolved device, and are for the first of several.
 tune::TableKey table_key(const EngineOptions& options);

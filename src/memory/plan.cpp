@@ -307,6 +307,14 @@ bool is_at_ease(const PlanInputs& inputs) {
   return Planner::fits(plan) && !plan.vram.cached;
 }
 
+bool moves_pages_to_ram(const PlanInputs& inputs) {
+  const Workload& work = inputs.workload;
+  const int resident = work.resident_tokens.value_or(inputs.model.resident_tokens);
+  // Most jobs are too short for it, and need no plan to say so.
+  if (resident == 0 || resident >= int64_t{work.parallel} * work.context.most) return false;
+  return make_plan(inputs).capacity.resident_tokens > 0;
+}
+
 bool holds_more(const PlanInputs& inputs, const PlanInputs& other) {
   const auto worth = [](const PlanInputs& asked) {
     const std::optional<MemoryPlan> plan = find_plan(asked);

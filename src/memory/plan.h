@@ -78,6 +78,8 @@ MemoryPlan make_plan(const PlanInputs& inputs);
 
 /// Whether there is a plan with the longest context and all experts resident.
 bool is_at_ease(const PlanInputs& inputs);
+/// Whether the plan keeps keys and values in RAM.
+bool moves_pages_to_ram(const PlanInputs& inputs);
 /// Whether the first has a plan with a longer context than the other's, or else with more experts on its cards.
 bool holds_more(const PlanInputs& inputs, const PlanInputs& other);
 

@@ -97,9 +97,9 @@ class FirstStartTest : public ScratchTest {
   }
 
   /// Whether the check runs, beyond the one opening that names the chip.
-  bool checks(const std::string& policy = {}, ops::KvType kv = ops::KvType::f16) {
+  bool checks(const std::string& policy = {}, const CacheUse& cache = {}) {
     opened = 0;
-    working_policy(start, policy, kv);
+    working_policy(start, policy, cache);
     return opened > 1;
   }
 
@@ -121,12 +121,14 @@ TEST_F(FirstStartTest, RunsOnceForEachBuildAndPolicy) {
   EXPECT_THAT(warnings, IsEmpty());
 }
 
-TEST_F(FirstStartTest, ChecksAnInt8CacheOnlyForThoseWhoAskForIt) {
+TEST_F(FirstStartTest, ChecksOtherCachesOnlyForThoseWhoUseThem) {
   ASSERT_TRUE(checks());
   const int for_f16 = opened;
-  EXPECT_TRUE(checks("", ops::KvType::int8));
+  EXPECT_TRUE(checks("", {.kv = ops::KvType::int8}));
   EXPECT_GT(opened, for_f16);
-  EXPECT_FALSE(checks("", ops::KvType::int8));
+  EXPECT_FALSE(checks("", {.kv = ops::KvType::int8}));
+  EXPECT_TRUE(checks("", {.in_ram = true}));
+  EXPECT_FALSE(checks("", {.in_ram = true}));
 }
 
 TEST_F(FirstStartTest, RunsAgainAfterAnotherVersionOrDamage) {

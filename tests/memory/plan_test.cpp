@@ -197,6 +197,7 @@ TEST(Plan, MovesPagesToRamWhereTheyWouldCrowdOutExperts) {
     inputs.workload.resident_tokens = asked;
     const MemoryPlan plan = make_plan(inputs);
     EXPECT_GE(plan.ram.working_bytes, plan.vram.host_bytes);
+    EXPECT_EQ(moves_pages_to_ram(inputs), plan.capacity.resident_tokens > 0);
     return plan.capacity.resident_tokens;
   };
   EXPECT_EQ(resident_tokens(80 * kGiB, 262144), 0);
