@@ -210,8 +210,8 @@ int64_t peak_resident_bytes() {
 }  // namespace bench
 
 void run_bench(const Arguments& arguments) {
-  const std::filesystem::path path = locate_model(arguments.model);
   const EngineOptions options = bench::options_for(arguments);
+  const std::filesystem::path path = locate_model(arguments.model, options);
   const Stopwatch loading;
   const model::Checkpoint checkpoint(path, draft_head_of(options));
   const int context = choose_context(options, checkpoint.config().context);

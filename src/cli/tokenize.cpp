@@ -6,7 +6,8 @@
 namespace terrace::cli {
 
 void run_tokenize(const Arguments& arguments) {
-  const Tokenizer tokenizer = load_text_assets(locate_model(arguments.model)).tokenizer;
+  ModelFiles files(arguments.model);
+  const Tokenizer tokenizer = load_text_assets(files.preview()).tokenizer;
   const EncodeOptions options{.add_boundaries = !arguments.tokenize.no_boundaries,
                               .match_control = !arguments.tokenize.no_control};
   std::string result;

@@ -27,7 +27,7 @@ void print_rejections(const std::vector<std::string>& rejections) {
 }
 
 void measure(const Arguments& arguments, const EngineOptions& options) {
-  const model::Checkpoint checkpoint(locate_model(arguments.model), draft_head_of(options));
+  const model::Checkpoint checkpoint(locate_model(arguments.model, arguments.engine), draft_head_of(options));
   tune::Bench bench(checkpoint, options);
   std::vector<std::pair<std::string, tune::Step>> steps;
   const auto add = [&](ops::Path path, std::string_view name, const std::vector<int>& counts) {

@@ -157,6 +157,14 @@ def test_offline_needs_every_shard_and_no_saved_listing(safetensors_hub, client)
     assert not safetensors_hub.requests
 
 
+def test_offline_never_takes_another_gguf_for_the_one_that_a_name_stands_for(hub, client):
+    hub.files = {"m-Q4_K_M.gguf": b"plain", "m-UD-Q4_K_M.gguf": b"dynamic"}
+    held = client.fetch("UD-Q4_K_M")
+    assert client.fetch("UD-Q4_K_M", HF_HUB_OFFLINE="1") == held
+    with pytest.raises(Refused, match="HF_HUB_OFFLINE is set"):
+        client.fetch("Q4_K_M", HF_HUB_OFFLINE="1")
+
+
 def test_falls_back_on_the_cache_when_the_hub_is_down(hub, client):
     path = client.fetch()
     (client.repo / "trees" / f"{hub.commit}.json").write_text("{")

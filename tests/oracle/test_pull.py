@@ -208,6 +208,15 @@ def test_plans_from_the_headers_alone(hub, local, device, tmp_path):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_tokenizes_from_the_headers_alone(hub, local):
+    assert (
+        run("tokenize", "-m", NAME, "-p", "abc").stdout
+        == run("tokenize", "-m", local / LAST_SHARD, "-p", "abc").stdout
+        != ""
+    )
+    assert not whole_downloads(hub)
+
+
 def test_inspects_safetensors_from_the_headers_alone(hub, small_model):
     folder = small_model("qwen4exp").folder
     hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}

@@ -35,6 +35,15 @@ std::optional<Version> find_cached(const ModelName& name, const RepoCache& cache
   return std::nullopt;
 }
 
+/// Other clients may fill a snapshot and save no listing. Where there is one, it says which GGUF a name stands for,
+/// and another that happens to be held must not take its place.
+std::optional<Version> find_unlisted(const ModelName& name, const RepoCache& cache) {
+  std::optional<Version> found = find_cached(name, cache, cache.held_files());
+  if (!found || !found->choice.is_gguf) return found;
+  const bool is_listed = std::ranges::count(cache.saved_listings(), found->listing.commit, &Listing::commit) > 0;
+  return is_listed ? std::nullopt : found;
+}
+
 /// Runs `work`, and words the file system's failures.
 auto in_cache(const auto& work) try { return work(); } catch (const fs::filesystem_error& error) {
   fail("cannot use {} for a download: {}", error.path1().string(), error.code().message());
@@ -59,8 +68,7 @@ struct HubModel::State {
     try {
       if (!found) version.listing = remote.list(name.id());
     } catch (const Error&) {
-      // Other clients may fill a snapshot and save no listing.
-      found = hub::find_cached(name, cache, cache.held_files());
+      found = hub::find_unlisted(name, cache);
       if (!found) throw;
     }
     was_cached = found.has_value();
@@ -128,7 +136,8 @@ HubModel::~HubModel() = default;
 bool HubModel::is_cached(std::string_view name, const HubOptions& options) {
   const hub::ModelName parsed = hub::ModelName::parse(name);
   const hub::RepoCache cache(options.cache, parsed);
-  return hub::in_cache([&] { return hub::find_cached(parsed, cache, cache.held_files()).has_value(); });
+  return hub::in_cache(
+      [&] { return hub::find_cached(parsed, cache, cache.saved_listings()) || hub::find_unlisted(parsed, cache); });
 }
 
 bool HubModel::is_cached() const { return state_->was_cached; }
