@@ -17,6 +17,9 @@ void replace_file(const std::filesystem::path& path, std::string_view bytes) {
 
   const std::string unfinished = fmt::format("{}.{}", path.string(), gettid());
   std::ofstream file(unfinished, std::ios::binary);
+  if (const auto old = std::filesystem::status(path, error); !error) {
+    std::filesystem::permissions(unfinished, old.permissions(), error);
+  }
   file << bytes;
   file.close();
   if (file && std::rename(unfinished.c_str(), path.c_str()) == 0) return;

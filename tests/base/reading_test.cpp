@@ -6,6 +6,7 @@
 #include "base/file_watch.h"
 #include "base/random_text.h"
 #include "base/read_queue.h"
+#include "base/replace_file.h"
 #include "format/scratch.h"
 
 namespace terrace {
@@ -18,6 +19,14 @@ class Reading : public ScratchTest {
   const std::string content_ = random_text(40 * kBlock + 123);
   const File file_{write("file", content_)};
 };
+
+TEST_F(Reading, AReplacedFileStaysPrivate) {
+  namespace fs = std::filesystem;
+  fs::permissions(file_.path(), fs::perms::owner_read | fs::perms::owner_write);
+  replace_file(file_.path(), "new");
+  EXPECT_EQ(read_file(file_.path()), "new");
+  EXPECT_EQ(fs::status(file_.path()).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
 
 class Queue : public Reading, public testing::WithParamInterface<ReadQueue::Method> {
  protected:
