@@ -1,18 +1,14 @@
-/**
- * Tells its listeners that something has happened.
- * @template [T=void]
- */
+/** Tells its listeners that something has happened. */
 export class Signal {
-  /** @type {((value: T) => void)[]} */
+  /** @type {(() => void)[]} */
   #listeners = [];
 
-  /** @param {(value: T) => void} listener */
+  /** @param {() => void} listener */
   listen(listener) {
     this.#listeners.push(listener);
   }
 
-  /** @param {T} value */
-  send(value) {
-    for (const listener of this.#listeners) listener(value);
+  send() {
+    for (const listener of this.#listeners) listener();
   }
 }

@@ -14,10 +14,8 @@
 namespace terrace {
 namespace {
 
-/// By the descriptor, since the path may by now name another file, or none.
-int open_again(const File& file) {
-  const int descriptor = open(fmt::format("/proc/self/fd/{}", file.descriptor()).c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail("cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
+int open_for_random_reads(const File& file) {
+  const int descriptor = file.open_again();
   posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
   return descriptor;
 }
@@ -34,7 +32,7 @@ bool make_direct(int descriptor) {
 }  // namespace
 
 DirectFile::DirectFile(const File& file)
-    : file_(file), descriptor_(open_again(file)), direct_(make_direct(descriptor_)) {}
+    : file_(file), descriptor_(open_for_random_reads(file)), direct_(make_direct(descriptor_)) {}
 
 DirectFile::~DirectFile() { close(descriptor_); }
 

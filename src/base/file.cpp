@@ -84,10 +84,13 @@ int64_t File::bytes_held_in_ram() const {
 
 void File::read(int64_t offset, std::span<std::byte> out) const { read_through(descriptor_, *this, offset, out); }
 
-FileReader::FileReader(const File& file)
-    : file_(file), descriptor_(open(fmt::format("/proc/self/fd/{}", file.descriptor()).c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) fail_with_errno("open", file.path());
+int File::open_again() const {
+  const int descriptor = open(fmt::format("/proc/self/fd/{}", descriptor_).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("open", path_);
+  return descriptor;
 }
+
+FileReader::FileReader(const File& file) : file_(file), descriptor_(file.open_again()) {}
 
 FileReader::~FileReader() { close(descriptor_); }
 

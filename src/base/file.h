@@ -24,6 +24,9 @@ class File {
   /// Fills `out` from `offset` without touching the mapping, so the process's resident memory does not grow.
   void read(int64_t offset, std::span<std::byte> out) const;
 
+  /// Another descriptor, which the caller closes. It is of this file, whatever the path names by now.
+  int open_again() const;
+
   /// Takes the mapping's pages out of the process's resident memory. They come back when they are touched.
   void release_pages() const;
 

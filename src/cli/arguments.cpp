@@ -32,9 +32,6 @@ constexpr const char* kExamples = R"(Examples:
 
 `terrace COMMAND --help` lists a command's options.)";
 
-/// Without the range's own description, which crowds the help.
-CLI::Validator between(int least, int most) { return CLI::Range(least, most).description(""); }
-
 /// Keeps an empty value, which CLI11 would take for none.
 CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<std::string>& value,
                       const std::string& help) {

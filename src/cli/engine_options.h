@@ -6,17 +6,24 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "engine/options.h"
 
 namespace terrace::cli {
+
+/// Without the range's own description, which crowds the help.
+template <class Number>
+CLI::Validator between(Number least, Number most) {
+  return CLI::Range(least, most).description("");
+}
 
 /// Such as 12G, 11.5GiB or 800M, in powers of 1,024.
 inline int64_t parse_size(std::string_view option, std::string_view text) {
   constexpr double kLargest = 0x1p60;
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed);
-  const std::string unit = CLI::detail::to_lower(std::string(end, text.end()));
+  const std::string unit = lower_case({end, text.end()});
   double bytes = 0;
   for (int shift = 10; const std::string prefix : {"k", "m", "g", "t"}) {
     if (unit == prefix || unit == prefix + "b" || unit == prefix + "ib") bytes = std::ldexp(number, shift);

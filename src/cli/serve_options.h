@@ -6,12 +6,12 @@
 #include <chrono>
 
 #include "cli/arguments.h"
+#include "cli/engine_options.h"
 
 namespace terrace::cli {
 
 inline void add_serve_options(CLI::App& app, Arguments& arguments) {
   ServeArguments& serve = arguments.serve;
-  const auto between = [](auto least, auto most) { return CLI::Range(least, most).description(""); };
   const CLI::Validator not_empty([](const std::string& text) { return text.empty() ? "must not be empty" : ""; }, "");
   const auto add = [&](const std::string& name, auto& value, const std::string& help) {
     return app.add_option(name, value, help)->group("Server");

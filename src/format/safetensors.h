@@ -49,7 +49,6 @@ class Safetensors {
  public:
   explicit Safetensors(std::filesystem::path folder);
 
-  const std::filesystem::path& folder() const { return folder_; }
   /// The BF16, F16 and F32 tensors.
   const TensorSet& tensors() const { return tensors_; }
   /// Null if there is none.

@@ -23,16 +23,6 @@ int64_t Tensor::values() const { return count_values(shape, name); }
 
 int64_t Tensor::rows() const { return shape.empty() ? 1 : count_values(std::span(shape).subspan(1), name); }
 
-void Tensor::read_row(int64_t row, std::byte* out) const {
-  if (row < 0 || row >= rows()) fail("tensor {} has {} rows, so no row {}", name, rows(), row);
-  const int64_t size = row_bytes();
-  if (file != nullptr) {
-    file->read(offset + row * size, {out, static_cast<size_t>(size)});
-  } else {
-    std::ranges::copy(bytes.subspan(row * size, size), out);
-  }
-}
-
 void TensorSet::add(Tensor tensor) {
   if (!index_.emplace(tensor.name, tensors_.size()).second) fail("tensor {} appears twice", tensor.name);
   tensors_.push_back(std::move(tensor));

@@ -28,9 +28,6 @@ struct Tensor {
   int64_t columns() const { return shape.empty() ? 1 : shape.front(); }
   int64_t rows() const;  ///< the product of the other axes
   int64_t row_bytes() const { return byte_size(type, columns()); }
-
-  /// Copies one row from the file, for a table too large to keep in memory. `out` has room for `row_bytes()`.
-  void read_row(int64_t row, std::byte* out) const;
 };
 
 /// The number of values in `shape`. Fails, naming the tensor, on a negative axis or more than 2^56 values.

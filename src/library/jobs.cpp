@@ -7,13 +7,6 @@
 namespace terrace::library {
 namespace {
 
-/// With U+FFFD for bytes that are not UTF-8, which a template cannot take.
-std::string as_utf8(std::string_view bytes) {
-  Utf8Stream characters;
-  const std::string text = characters.push(bytes);
-  return text + characters.finish();
-}
-
 server::Role role_of(Role role) {
   switch (role) {
     case Role::system: return server::Role::system;

@@ -228,7 +228,7 @@ class Connection final : public Client, public std::enable_shared_from_this<Conn
   void reject(int status, const std::string& reason) {
     copy_head();
     admission_.serve = nullptr;
-    site_.handler->reject(head_, status, reason, *hand_over(false));
+    admission_.headers = site_.handler->reject(head_, status, reason, *hand_over(false));
   }
 
   std::shared_ptr<Exchange> hand_over(bool read_wholly) {

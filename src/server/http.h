@@ -62,8 +62,9 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
   virtual Admission admit(const Head& head) = 0;
-  /// Answers a request that breaks HTTP's rules or a limit. `head` is as much as was read.
-  virtual void reject(const Head& head, int status, std::string_view reason, Exchange& exchange) = 0;
+  /// Answers a request that breaks HTTP's rules or a limit. `head` is as much as was read. Returns
+  /// the headers for the response.
+  virtual Headers reject(const Head& head, int status, std::string_view reason, Exchange& exchange) = 0;
 };
 
 /// HTTP/1.1 on one thread of its own.

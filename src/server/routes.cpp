@@ -14,7 +14,7 @@ Job chat_completion(const Service& /*service*/, const Field& body) { return read
 Job response(const Service& /*service*/, const Field& body) { return read_response(body); }
 
 Job text_completion(const Service& service, const Field& body) {
-  return read_text_completion(body, service.model.tokenizer());
+  return read_text_completion(body, service.model.tokenizer(), service.context);
 }
 
 Job message(const Service& service, const Field& body) {

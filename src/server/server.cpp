@@ -1,8 +1,8 @@
 #include "server/server.h"
 
-#include <charconv>
 #include <deque>
 
+#include "base/ascii.h"
 #include "base/stopwatch.h"
 #include "server/catalogue.h"
 #include "server/dialects/dialects.h"
@@ -33,19 +33,6 @@ std::string_view route_name(std::string_view path) {
     if (path == name) return name;
   }
   return path.starts_with(kModelPrefix) ? kModels : "other";
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string result;
-  for (size_t at = 0; at < text.size(); ++at) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + at + 1;
-    const bool escaped =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    result += escaped ? static_cast<char>(byte) : text[at];
-    at += escaped ? 2 : 0;
-  }
-  return result;
 }
 
 /// Stands in for the chat model of a server that has none, and to which no request gets through.
@@ -118,8 +105,13 @@ class Dispatcher final : public HttpHandler {
     return admission;
   }
 
-  void reject(const Head& head, int status, std::string_view reason, Exchange& exchange) override {
+  Headers reject(const Head& head, int status, std::string_view reason, Exchange& exchange) override {
     Call(ledger_, route_name(head.path), error_shape(head)).refuse(exchange, {status, std::string(reason)});
+    try {
+      return options_.access.check_site(head);
+    } catch (const ApiError&) {
+      return {};
+    }
   }
 
  private:
@@ -216,10 +208,6 @@ class Dispatcher final : public HttpHandler {
 
 void serve(HttpServer& http, const Models& models, const ServerOptions& options) {
   Dispatcher(models, options).run(http);
-}
-
-void serve(HttpServer& http, const Service& service, Generator& generator, const ServerOptions& options) {
-  serve(http, {&service, &generator}, options);
 }
 
 }  // namespace terrace::server

@@ -27,7 +27,5 @@ struct Models {
 
 /// Serves until SIGINT or SIGTERM. The generator and the encoders are used on the calling thread alone.
 void serve(HttpServer& http, const Models& models, const ServerOptions& options);
-/// The same for a chat model alone.
-void serve(HttpServer& http, const Service& service, Generator& generator, const ServerOptions& options);
 
 }  // namespace terrace::server

@@ -8,9 +8,6 @@
 namespace terrace {
 namespace {
 
-/// A rare symbol that trimming, changing case and printing as JSON all leave alone. Doubled, it stands for itself.
-constexpr std::string_view kMark = "\u2BD1";
-
 bool may_be_trimmed(char byte) { return static_cast<uint8_t>(byte) <= ' ' || static_cast<uint8_t>(byte) >= 0x80; }
 
 }  // namespace
@@ -36,7 +33,7 @@ std::string ControlTokens::disarm(std::string_view text) const {
     const bool is_unfinished = agreeing > 0 && (agreeing == text.size() || may_be_trimmed(text[agreeing]));
     const std::string_view character = text.substr(0, first_character(text).size);
     marked += character;
-    if (token || is_unfinished || character == kMark) marked += kMark;
+    if (token || is_unfinished || character == kControlMark) marked += kControlMark;
     text.remove_prefix(character.size());
   }
   return marked;
@@ -44,10 +41,10 @@ std::string ControlTokens::disarm(std::string_view text) const {
 
 std::string ControlTokens::restore(std::string_view text) {
   std::string plain;
-  for (size_t at = 0; (at = text.find(kMark)) != std::string_view::npos;) {
-    const size_t kept = text.substr(at + kMark.size()).starts_with(kMark) ? kMark.size() : 0;
+  for (size_t at = 0; (at = text.find(kControlMark)) != std::string_view::npos;) {
+    const size_t kept = text.substr(at + kControlMark.size()).starts_with(kControlMark) ? kControlMark.size() : 0;
     plain += text.substr(0, at + kept);
-    text.remove_prefix(at + kept + kMark.size());
+    text.remove_prefix(at + kept + kControlMark.size());
   }
   return plain.append(text);
 }

@@ -16,6 +16,7 @@ class ControlTokens {
   explicit ControlTokens(const Tokenizer& tokenizer);
 
   /// Puts a mark inside each control token's spelling, and inside each start of one that other text could complete.
+  /// Doubled, the mark stands for itself.
   std::string disarm(std::string_view text) const;
   /// Undoes `disarm`.
   static std::string restore(std::string_view text);

@@ -23,6 +23,12 @@ std::string Utf8Stream::push(std::string_view bytes) {
 
 std::string Utf8Stream::finish() { return std::string(std::exchange(pending_, {}).empty() ? "" : kReplacement); }
 
+std::string as_utf8(std::string_view bytes) {
+  Utf8Stream characters;
+  const std::string text = characters.push(bytes);
+  return text + characters.finish();
+}
+
 void StopStrings::Search::advance(char byte) {
   while (progress > 0 && text[progress] != byte) progress = borders[progress - 1];
   if (text[progress] == byte) ++progress;

@@ -21,6 +21,9 @@ class Utf8Stream {
   std::string pending_;
 };
 
+/// Whole text, mended as by a `Utf8Stream`.
+std::string as_utf8(std::string_view bytes);
+
 /// Ends a stream of text before the first stop string to be completed (the longest, of several that end together).
 /// What it lets through, joined, does not depend on where the stream was cut. Time is linear in the text.
 class StopStrings {

@@ -70,6 +70,10 @@ void append_character(std::string& text, int32_t code) {
   text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
+int64_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
+
 size_t valid_prefix(std::string_view text) {
   size_t at = 0;
   while (at < text.size()) {

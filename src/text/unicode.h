@@ -10,6 +10,9 @@ namespace terrace {
 /// U+FFFD, which stands for a broken character.
 inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
+/// A rare symbol that `ControlTokens` puts into text. Trimming, changing case and printing as JSON all leave it alone.
+inline constexpr std::string_view kControlMark = "\u2BD1";
+
 /// A UTF-8 character, or the bytes of a broken one up to the first that cannot belong to it.
 struct Character {
   int32_t code = -1;
@@ -22,6 +25,8 @@ struct Character {
 /// `text` must not be empty.
 Character first_character(std::string_view text);
 void append_character(std::string& text, int32_t code);
+/// Of text that is UTF-8.
+int64_t count_characters(std::string_view text);
 /// The length of the longest prefix that is UTF-8.
 size_t valid_prefix(std::string_view text);
 

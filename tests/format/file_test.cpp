@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,7 +27,10 @@ TEST_F(FileTest, MapsAndReadsTheSameBytes) {
 TEST_F(FileTest, KnowsWhenItLivesInRam) {
   const int descriptor = memfd_create("model", 0);
   ASSERT_EQ(ftruncate(descriptor, 5000), 0);
-  EXPECT_EQ(File("/proc/self/fd/" + std::to_string(descriptor)).bytes_held_in_ram(), 5000);
+  const File file("/proc/self/fd/" + std::to_string(descriptor));
+  EXPECT_EQ(file.bytes_held_in_ram(), 0) << "it is all a hole";
+  ASSERT_EQ(posix_fallocate(descriptor, 0, 5000), 0);
+  EXPECT_EQ(file.bytes_held_in_ram(), 5000);
   close(descriptor);
 }
 

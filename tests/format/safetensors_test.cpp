@@ -73,7 +73,7 @@ TEST_F(SafetensorsFolder, JoinsTheShardsOfItsIndex) {
   const Safetensors model(folder_);
   const Tensor& tensor = model.tensors().at("a");
   std::array<std::byte, 2> row{};
-  tensor.read_row(1, row.data());
+  tensor.file->read(tensor.offset + tensor.row_bytes(), row);
   EXPECT_EQ(tensor.type, TensorType::BF16);
   EXPECT_THAT(tensor.shape, ElementsAre(1, 2));
   EXPECT_EQ(text_of(row), "cd");

@@ -33,7 +33,7 @@ ServedModel make_model() {
 Job read_job(int dialect, const Field& body, const Tokenizer& tokenizer) {
   switch (dialect) {
     case 0: return read_chat_completion(body);
-    case 1: return read_text_completion(body, tokenizer);
+    case 1: return read_text_completion(body, tokenizer, 64);
     case 2: return read_response(body);
     default: return read_anthropic_message(body, false);
   }

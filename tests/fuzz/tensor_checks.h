@@ -15,9 +15,8 @@ inline void check_tensor(const Tensor& tensor, std::span<const std::byte> file) 
                       tensor.bytes.data() == file.data() + tensor.offset;
   if (!inside || std::ssize(tensor.bytes) != tensor.rows() * tensor.row_bytes()) std::abort();
   if (tensor.bytes.empty()) return;
-  std::vector<std::byte> row(tensor.row_bytes());
+  const std::span<const std::byte> row = tensor.bytes.last(tensor.row_bytes());
   std::vector<float> values(tensor.columns());
-  tensor.read_row(tensor.rows() - 1, row.data());
   dequantise({tensor.type, static_cast<int>(tensor.columns()), 1, row.data()}, values.data());
 }
 

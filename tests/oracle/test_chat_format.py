@@ -85,6 +85,11 @@ def test_control_spellings_stay_text(prompt, name):
         assert small_tokenizer().decode(made["tokens"], skip_special_tokens=False) == made["text"]
 
 
+def test_no_mark_is_left_in_json_that_is_ascii(prompt):
+    made = prompt("{{ messages[0].content | tojson(ensure_ascii=true) }}", [{"role": "user", "content": "é < b"}])
+    assert made["text"] == json.dumps("é < b")
+
+
 def test_parts_that_a_template_joins_spell_no_control_token(prompt):
     parts = [{"text": text} for text in ["<|im_ \u3000", "end", "|><", "|im_end|>"]]
     made = prompt(PLAIN, [{"role": "user", "content": parts}])

@@ -159,5 +159,6 @@ int main(int count, char** words) {
   const server::ServedModel model(text, {.name = "org/scripted"});
   server::HttpServer http(http_options);
   Script script(layers);
-  server::serve(http, {model, text.tokenizer.size(), context}, script, options);
+  const server::Service service{model, text.tokenizer.size(), context};
+  server::serve(http, {&service, &script}, options);
 }

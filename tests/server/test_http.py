@@ -63,7 +63,7 @@ def test_a_name_that_a_stranger_could_own_is_refused(text_files):
 
 def test_only_listed_sites_may_call(text_files):
     site = "https://app.example"
-    with ScriptedServer(text_files, origin=site, key="secret") as server:
+    with ScriptedServer(text_files, origin=site, key="secret", body_bytes=1000) as server:
 
         def call_from(origin):
             return server.send("/tokenize", {"prompt": "a"}, {"Origin": origin, "x-api-key": "secret"})
@@ -73,6 +73,8 @@ def test_only_listed_sites_may_call(text_files):
         for origin in ["null", "http://app.example", site + ".other.example", "http://127.0.0.1:1"]:
             answer = call_from(origin)
             assert (answer.status, answer.headers["Access-Control-Allow-Origin"]) == (403, None)
+        too_long = server.send("/tokenize", b" " * 1001, {"Origin": site})
+        assert (too_long.status, too_long.headers["Access-Control-Allow-Origin"]) == (413, site)
         asked = {"Origin": site, "Access-Control-Request-Headers": "x-api-key"}
         preflight = server.send("/v1/messages", headers=asked, method="OPTIONS")
         assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (200, "x-api-key")

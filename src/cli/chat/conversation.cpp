@@ -17,9 +17,7 @@ constexpr const char* kSavedFormatKey = "terrace_chat";
 constexpr int kSavedFormat = 1;
 
 nlohmann::ordered_json make_message(std::string_view role, std::string_view text, std::string_view thinking = "") {
-  Utf8Stream characters;
-  const std::string content = characters.push(text);
-  nlohmann::ordered_json message{{"role", role}, {"content", content + characters.finish()}};
+  nlohmann::ordered_json message{{"role", role}, {"content", as_utf8(text)}};
   // The template decides whether later prompts hold it.
   if (!thinking.empty()) message["reasoning_content"] = thinking;
   return message;

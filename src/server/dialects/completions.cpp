@@ -172,10 +172,6 @@ class TextWriter final : public ChoiceWriter {
     return chunk(reply, {{"text", added}});
   }
 
-  static int64_t count_characters(std::string_view text) {
-    return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
-  }
-
  private:
   Json whole_content(const Reply& reply) override {
     return {{"text", echo_ + (reply.parts.empty() ? "" : reply.parts.front().content)}};
@@ -278,7 +274,7 @@ Job read_chat_completion(const Field& body) {
   return {std::move(conversation), std::move(settings), std::make_unique<ChatWriter>(body, std::move(freeform))};
 }
 
-Job read_text_completion(const Field& body, const Tokenizer& tokenizer) {
+Job read_text_completion(const Field& body, const Tokenizer& tokenizer, int context) {
   refuse_unsupported(body, {"suffix", "response_format", "json_schema", "prompt_logprobs"});
   Job job{{}, read_completion_settings(body), nullptr};
   if (const Field count = body["logprobs"]) job.settings.top_logprobs = count.integer(0, kMaxAlternatives);
@@ -294,11 +290,13 @@ Job read_text_completion(const Field& body, const Tokenizer& tokenizer) {
   }
   std::string text;
   if (prompt.is_array()) {
-    text = tokenizer.decode(job.input.emplace<std::vector<int32_t>>(read_tokens(prompt)));
+    const std::span<const int32_t> ids = job.input.emplace<std::vector<int32_t>>(read_tokens(prompt));
+    // A longer prompt is refused later, and its text could be many times the size of the request.
+    if (std::ssize(ids) <= context) text = tokenizer.decode(ids);
   } else {
     job.input = text = prompt.string();
   }
-  job.writer = std::make_unique<TextWriter>(body, echoes ? text : "", TextWriter::count_characters(text));
+  job.writer = std::make_unique<TextWriter>(body, echoes ? text : "", count_characters(text));
   return job;
 }
 

@@ -6,6 +6,7 @@
 
 #include "text/grammar/pattern.h"
 #include "text/reply_rules.h"
+#include "text/unicode.h"
 
 namespace terrace::grammar {
 namespace {
@@ -189,7 +190,7 @@ bool Scalars::fits(const Shape& shape, const Literal& literal) {
   }
   if (literal.type != kString) return true;
   effort_.spend(literal.text.size() * (1 + shape.patterns.size()));
-  const size_t length = std::ranges::count_if(literal.text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  const size_t length = count_characters(literal.text);
   const auto matches = [&](const std::string& source) { return pattern_of(shape, source).contains(literal.text); };
   return length >= shape.min_length && length <= shape.max_length.value_or(length) &&
          std::ranges::all_of(shape.patterns, matches);

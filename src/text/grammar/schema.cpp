@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/ascii.h"
 #include "text/grammar/formats.h"
 
 namespace terrace::grammar {
@@ -131,15 +132,11 @@ void read_bounds(const Json& part, bool upper, Shape& shape) {
 }
 
 /// A step of a JSON Pointer, as a URI spells it.
-std::string unescape_step(std::string_view step) {
+std::string unescape_step(std::string_view spelled) {
+  const std::string step = percent_decoded(spelled);
   std::string key;
   for (size_t at = 0; at < step.size(); ++at) {
-    const char* digits = step.data() + at + 1;
-    uint8_t byte = 0;
-    if (step[at] == '%' && at + 2 < step.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      key += static_cast<char>(byte);
-      at += 2;
-    } else if (step[at] == '~' && at + 1 < step.size()) {
+    if (step[at] == '~' && at + 1 < step.size()) {
       key += step[++at] == '1' ? '/' : '~';
     } else {
       key += step[at];

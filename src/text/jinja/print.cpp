@@ -128,6 +128,7 @@ class JsonWriter {
       if (code == '\b' || code == '\f') return code == '\b' ? "\\b" : "\\f";
       std::string escaped = short_escape(code, '"');
       if (!escaped.empty() || (code >= ' ' && (code < 0x7F || !style_.ascii))) return escaped;
+      if (code == first_character(kControlMark).code) return escaped;
       if (code < 0x10000) return fmt::format("\\u{:04x}", code);
       return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
     });
