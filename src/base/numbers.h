@@ -28,6 +28,11 @@ TERRACE_INLINE constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+/// An empty `whole` counts as 1.
+TERRACE_INLINE constexpr double share_of(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole > 1 ? whole : 1);
+}
+
 /// `count` bits of `word`, from bit `first` up.
 TERRACE_INLINE constexpr uint32_t bits(uint32_t word, int first, int count) {
   return word >> first & ((1U << count) - 1);

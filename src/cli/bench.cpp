@@ -35,34 +35,9 @@ void count_tiers(const ops::TierStatistics& before, const ops::TierStatistics& a
   run.prompt.tiers.streamed_bytes = after.streamed_bytes - before.streamed_bytes;
 }
 
-using Traffic = ops::StoreStatistics::Traffic;
-
-void add_traffic(Traffic& total, const Traffic& more, int sign = 1) {
-  for (const auto count : {&Traffic::hits, &Traffic::misses, &Traffic::missed_bytes, &Traffic::read_bytes}) {
-    total.*count += sign * more.*count;
-  }
-  total.waiting_seconds += sign * more.waiting_seconds;
-}
-
-/// Of all stores together. Nothing if no expert is read from disk.
-std::optional<ops::StoreStatistics> store_statistics(ops::Observable& device) {
-  using Counts = ops::StoreStatistics;
-  std::optional<Counts> total;
-  for (const ops::ExpertStore* store : device.expert_stores()) {
-    const Counts own = store->statistics();
-    if (!total) total.emplace().method = own.method;
-    for (const auto count : {&Counts::slots, &Counts::experts, &Counts::guesses, &Counts::right_guesses}) {
-      *total.*count += own.*count;
-    }
-    add_traffic(total->prompt, own.prompt);
-    add_traffic(total->decode, own.decode);
-  }
-  return total;
-}
-
 void count_disk(const ops::StoreStatistics& before, const ops::StoreStatistics& after, Run& run) {
-  add_traffic(run.prompt.disk = after.prompt, before.prompt, -1);
-  add_traffic(run.decode.disk = after.decode, before.decode, -1);
+  run.prompt.disk = after.prompt.plus(before.prompt, -1);
+  run.decode.disk = after.decode.plus(before.decode, -1);
   run.decode.disk_guesses = after.guesses - before.guesses;
   run.decode.right_disk_guesses = after.right_guesses - before.right_guesses;
 }
@@ -115,7 +90,7 @@ class Bench {
     Run run;
     std::map<RequestId, std::vector<int32_t>> replies;
     const std::optional<ops::TierStatistics> before = engine_.device().tier_statistics();
-    const std::optional<ops::StoreStatistics> stored = store_statistics(engine_.device());
+    const std::optional<ops::StoreStatistics> stored = ops::total_statistics(engine_.device().expert_stores());
     const Stopwatch stopwatch;
     for (double step_start = 0; !engine_.idle();) {
       const StepResult& step = engine_.step();
@@ -134,7 +109,7 @@ class Bench {
       step_start = now;
     }
     if (before) count_tiers(*before, engine_.device().tier_statistics().value(), run);
-    if (stored) count_disk(*stored, store_statistics(engine_.device()).value(), run);
+    if (stored) count_disk(*stored, ops::total_statistics(engine_.device().expert_stores()).value(), run);
     if (!replies.empty()) run.tokens = replies.begin()->second;
     run.checksum = checksum(replies);
     return run;
@@ -233,7 +208,7 @@ void run_bench(const Arguments& arguments) {
   setup.ram_bytes = bench::peak_resident_bytes();
   setup.bandwidth = device.measure_bandwidth();
   setup.kv = device.kv_traffic();
-  setup.store = bench::store_statistics(device);
+  setup.store = ops::total_statistics(device.expert_stores());
   if (setup.store) setup.disk_bandwidth = device.expert_stores().front()->measure_disk();
   engine.reset();  // its threads would disturb the next measurement
   if (setup.tiers) setup.host_bandwidth = measure_host_bandwidth(options);

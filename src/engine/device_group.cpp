@@ -4,6 +4,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "base/numbers.h"
 #include "engine/devices.h"
 
 namespace terrace {
@@ -32,10 +33,6 @@ class SharedHost final : public ops::HostExperts {
   std::mutex mutex_;
   std::shared_ptr<ops::HostExperts> host_;
 };
-
-double share_of(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
-}
 
 /// The experts that a card leaves to RAM and the disk.
 int64_t uncached_bytes(const VramPlan& vram) {

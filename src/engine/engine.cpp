@@ -198,7 +198,7 @@ Engine::Engine(const model::Checkpoint& checkpoint, const EngineOptions& options
     : state_(std::make_unique<State>(checkpoint, options)) {
   options.loading(1);
   set_draft_window(options.draft_window);
-  if (const auto tiers = device().tier_statistics(); tiers && tiers->pinning == "not pinned") {
+  if (const auto tiers = device().tier_statistics(); tiers && !tiers->pinned) {
     options.warn("the experts are not pinned in RAM, so the CPU computes every miss and prompts are slower");
   }
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace terrace {
 namespace {
@@ -18,14 +19,11 @@ constexpr int64_t kDriverGrowthBytes = int64_t{256} << 20;
 /// An expert cache leaves this much of the card free for a desktop to grow into.
 constexpr int64_t kLeftFreeBytes = int64_t{256} << 20;
 
-double ratio(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
-}
-
 /// Up to 1 if all is resident, up to 2 with a cache, and more if the card is too small.
 double strain_of(const VramPlan& vram) {
-  if (!vram.fits()) return 1 + ratio(vram.least_bytes, vram.limit_bytes);
-  return vram.cached ? 2 - ratio(vram.expert_bytes, vram.all_expert_bytes()) : ratio(vram.total(), vram.limit_bytes);
+  if (!vram.fits()) return 1 + share_of(vram.least_bytes, vram.limit_bytes);
+  return vram.cached ? 2 - share_of(vram.expert_bytes, vram.all_expert_bytes())
+                     : share_of(vram.total(), vram.limit_bytes);
 }
 
 /// Takes a layer from card `from` and gives one to card `to`. Those between keep their numbers of layers.
@@ -42,19 +40,21 @@ int64_t driver_start_bytes(const Card& card) {
   return std::min(card.total_bytes - card.free_bytes, kMostDriverStartBytes);
 }
 
+int64_t usable_bytes(const Card& card) { return (card.free_bytes + driver_start_bytes(card)) / card.namings; }
+
 std::vector<CardRoom> rooms_of(std::span<const Card> cards, std::optional<int64_t> budget, int64_t spare_ram) {
   const auto sharing_ram = std::ranges::count_if(cards, &Card::unified);
   std::vector<CardRoom> rooms;
   int64_t unshared = 0;
   for (const Card& card : cards) {
-    const int64_t own = (card.free_bytes + driver_start_bytes(card)) / card.namings;
+    const int64_t own = usable_bytes(card);
     const int64_t room = card.unified ? std::clamp<int64_t>(spare_ram / sharing_ram, 0, own) : own;
     rooms.push_back({room, own - kLeftFreeBytes, driver_start_bytes(card) / card.namings + kDriverGrowthBytes});
     unshared += room;
   }
   for (int64_t left = std::min(unshared, budget.value_or(unshared)); CardRoom & room : rooms) {
     const int64_t size = room.limit_bytes;
-    room.limit_bytes = std::min<int64_t>(size, std::llround(static_cast<double>(left) * ratio(size, unshared)));
+    room.limit_bytes = std::min<int64_t>(size, std::llround(static_cast<double>(left) * share_of(size, unshared)));
     room.cache_limit_bytes = std::min(room.cache_limit_bytes, room.limit_bytes);
     left -= room.limit_bytes;
     unshared -= size;
@@ -94,7 +94,7 @@ std::vector<LayerSpan> divide_layers(int layers, std::span<const int64_t> shares
   int64_t so_far = 0;
   for (int card = 0, first = 0; card < cards; first = spans[card++].end) {
     so_far += shares[card];
-    const auto end = static_cast<int>(std::lround(layers * ratio(so_far, all)));
+    const auto end = static_cast<int>(std::lround(layers * share_of(so_far, all)));
     spans.push_back({first, card + 1 < cards ? std::clamp(end, first + 1, layers - (cards - 1 - card)) : layers});
   }
   return spans;

@@ -20,6 +20,8 @@ struct Card {
 
 /// What the driver holds for this process when it has started. A card cannot tell that from what other programs hold.
 int64_t driver_start_bytes(const Card& card);
+/// What each naming of the card can have, with its part of that.
+int64_t usable_bytes(const Card& card);
 
 struct CardRoom {
   int64_t limit_bytes = 0;

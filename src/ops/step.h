@@ -36,6 +36,7 @@ struct Capacity {
   int resident_tokens = 0;
 
   bool encodes() const { return scratch_pages > 0; }
+  bool caches_codes() const { return kv == KvType::int8 && !encodes(); }
 };
 
 /// The two arithmetics of a device. Within one, a row's result never depends on the step's other rows, nor on how its

@@ -4,6 +4,7 @@
 // them, and reads the others from disk when they are needed. None of it changes a result.
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "ops/tiers.h"
@@ -21,6 +22,11 @@ struct StoreStatistics {
     int64_t missed_bytes = 0;
     int64_t read_bytes = 0;      ///< with wrong guesses, and what a device's cache sent for
     double waiting_seconds = 0;  ///< in which there was nothing to compute
+
+    Traffic plus(const Traffic& more, int sign = 1) const {
+      return {hits + sign * more.hits, misses + sign * more.misses, missed_bytes + sign * more.missed_bytes,
+              read_bytes + sign * more.read_bytes, waiting_seconds + sign * more.waiting_seconds};
+    }
   };
 
   int64_t slots = 0, experts = 0;  ///< in the store; in its layers
@@ -85,5 +91,21 @@ class ExpertStore {
   /// Measures how many bytes a second the disk gives when many experts are read at once.
   virtual double measure_disk() = 0;
 };
+
+/// Nothing if there is no store.
+inline std::optional<StoreStatistics> total_statistics(std::span<ExpertStore* const> stores) {
+  if (stores.empty()) return std::nullopt;
+  StoreStatistics total = stores.front()->statistics();
+  for (const ExpertStore* store : stores.subspan(1)) {
+    const StoreStatistics own = store->statistics();
+    total.slots += own.slots;
+    total.experts += own.experts;
+    total.prompt = total.prompt.plus(own.prompt);
+    total.decode = total.decode.plus(own.decode);
+    total.guesses += own.guesses;
+    total.right_guesses += own.right_guesses;
+  }
+  return total;
+}
 
 }  // namespace terrace::ops

@@ -137,6 +137,7 @@ struct TierStatistics {
   double policy_seconds = 0;                     ///< spent on the cache's contents during decode steps
   double host_rate = 0, link_rate = 0;           ///< expert bytes a second, measured while loading
   double link_share = 0;                         ///< of very many misses, by the latest costs
+  bool pinned = false;                           ///< whether the link can read the experts where they lie
   std::string pinning;                           ///< for people: how the link reaches the experts
 };
 

@@ -16,7 +16,7 @@ struct Footprint {
   int64_t vram_bytes = 0;
   std::optional<ops::TierStatistics> tiers;
   ops::KvTraffic kv;
-  std::vector<ops::StoreStatistics> stores;
+  std::optional<ops::StoreStatistics> store;
 };
 
 /// What the server asks of an `Engine`, with the same meanings. Tests put a script in its place.
@@ -46,14 +46,12 @@ class EngineGenerator final : public Generator {
   EngineStatistics statistics() const override { return engine_.statistics(); }
   Footprint footprint() override {
     ops::Observable& device = engine_.device();
-    std::vector<ops::StoreStatistics> stores;
-    for (const ops::ExpertStore* store : device.expert_stores()) stores.push_back(store->statistics());
     return {.device = device.description(),
             .plan = engine_.plan(),
             .vram_bytes = engine_.vram_bytes(),
             .tiers = device.tier_statistics(),
             .kv = device.kv_traffic(),
-            .stores = std::move(stores)};
+            .store = ops::total_statistics(device.expert_stores())};
   }
   std::vector<ops::LayerCensus> expert_census() override { return engine_.expert_census(); }
 

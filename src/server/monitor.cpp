@@ -42,16 +42,12 @@ Json expert_cache_figures(const std::optional<ops::TierStatistics>& tiers) {
           {"over_link", tiers->over_link}};
 }
 
-Json expert_store_figures(const std::vector<ops::StoreStatistics>& stores) {
-  if (stores.empty()) return nullptr;
-  int64_t slots = 0, hits = 0, misses = 0, read_bytes = 0;
-  for (const ops::StoreStatistics& store : stores) {
-    slots += store.slots;
-    hits += store.decode.hits;
-    misses += store.decode.misses;
-    read_bytes += store.prompt.read_bytes + store.decode.read_bytes;
-  }
-  return {{"slots", slots}, {"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}};
+Json expert_store_figures(const std::optional<ops::StoreStatistics>& store) {
+  if (!store) return nullptr;
+  return {{"slots", store->slots},
+          {"hits", store->decode.hits},
+          {"misses", store->decode.misses},
+          {"read_bytes", store->prompt.read_bytes + store->decode.read_bytes}};
 }
 
 Json kv_cache_figures(const Footprint& footprint) {
@@ -85,7 +81,7 @@ Reading read_figures(Generator& generator, int in_hand, int places, double uptim
                     {"ram", ram_figures(footprint.plan.ram, engine)},
                     {"disk", {{"read_bytes", process_figure("/proc/self/io", "read_bytes:")}}},
                     {"expert_cache", expert_cache_figures(footprint.tiers)},
-                    {"expert_store", expert_store_figures(footprint.stores)},
+                    {"expert_store", expert_store_figures(footprint.store)},
                     {"kv_cache", kv_cache_figures(footprint)}});
   };
 }

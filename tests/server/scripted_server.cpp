@@ -74,7 +74,7 @@ class Script final : public server::Generator {
   }
 
   server::Footprint footprint() override {
-    server::Footprint result{.device = "script", .plan = {}, .vram_bytes = 0, .tiers = {}, .kv = {}, .stores = {}};
+    server::Footprint result{.device = "script", .plan = {}, .vram_bytes = 0, .tiers = {}, .kv = {}, .store = {}};
     result.plan.ram.limit_bytes = 64 * kGiB;
     if (layers_ == 0) return result;
     result.plan.vram.limit_bytes = 12 * kGiB;

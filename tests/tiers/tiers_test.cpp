@@ -442,6 +442,7 @@ TEST(Tiers, WorkWhenPinningFails) {
   Stack stack = open_stingy(0, -1);
   EXPECT_EQ(stack.converse(), open_stingy(1000, -1).converse());
   EXPECT_EQ(stack.statistics().pinning, "not pinned");
+  EXPECT_FALSE(stack.statistics().pinned);
   EXPECT_EQ(stack.statistics().over_link, 0);
 }
 

@@ -220,7 +220,7 @@ class Attention final : public ops::Block, Operation {
   Matrix value_ = context_.load(weights_.value), out_ = context_.load(weights_.out);
   std::optional<Indexer> indexer_;
 
-  bool coded_ = context_.capacity.kv == ops::KvType::int8 && !context_.capacity.encodes();
+  bool coded_ = context_.capacity.caches_codes();
   int pitch_ = coded_ ? kv_codes::line_bytes(padded_) / 2 : padded_;
   int64_t page_size_ = int64_t{weights_.kv_heads} * ops::kPageTokens * pitch_;
   uint16_t* own_keys_ = context_.keep<uint16_t>(context_.kept.pages, page_size_);

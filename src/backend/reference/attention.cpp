@@ -97,7 +97,7 @@ class Attention final : public ops::Block {
   Attention(Context& context, const ops::AttentionWeights& weights)
       : threads_(context.threads),
         w_(weights),
-        coded_(context.capacity.kv == ops::KvType::int8 && !context.capacity.encodes()),
+        coded_(context.capacity.caches_codes()),
         keys_(context, w_.key.rows, w_.lead),
         values_(context, w_.value.rows, w_.lead) {
     if (w_.indexer) indexer_.emplace(context, w_);

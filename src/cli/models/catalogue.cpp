@@ -44,7 +44,7 @@ int64_t free_disk_bytes(const fs::path& folder) {
 
 void note_memory(Catalogue& catalogue, const PlanInputs& inputs) {
   int64_t vram = 0;
-  for (const Card& card : inputs.machine.cards) vram += (card.free_bytes + driver_start_bytes(card)) / card.namings;
+  for (const Card& card : inputs.machine.cards) vram += usable_bytes(card);
   // `auto` may give a larger model more cards.
   catalogue.free_vram_bytes = std::max(catalogue.free_vram_bytes, std::min(vram, inputs.budgets.vram.value_or(vram)));
   catalogue.free_ram_bytes = std::min(inputs.machine.ram_bytes, inputs.budgets.ram.value_or(INT64_MAX));

@@ -50,7 +50,7 @@ KvCache make_cache(Context& context, ops::Kept& kept, const ops::AttentionWeight
   KvCache cache{.heads = weights.kv_heads,
                 .head_size = weights.head_size,
                 .lead = weights.lead,
-                .coded = context.capacity().kv == ops::KvType::int8 && !context.capacity().encodes()};
+                .coded = context.capacity().caches_codes()};
   const int64_t each = int64_t{ops::kPageTokens} * cache.heads * cache.line_pitch();
   for (uint16_t** array : {&cache.keys, &cache.values}) {
     *array = on_host ? kept.pages.add(context.storage().allocate_host<uint16_t>(kept.pages.count() * each), each)

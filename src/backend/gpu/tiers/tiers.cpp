@@ -62,11 +62,12 @@ void ExpertTiers::connect() {
   source_.emplace(runtime, layers_, store_ ? Pinning::none : pinning_);
   if (feed_) feed_->connect(pinning_ != Pinning::none);
   const bool pinned_store = feed_ && feed_->pinned();
+  statistics_.pinned = source_->pinned() || pinned_store;
   statistics_.pinning = pinned_store ? "pinned store" : source_->description();
   for (size_t l = 0; source_->pinned() && l < layers_.size(); ++l) {
     runtime.copy(sources_[l], layers_[l].mapped.data(), std::span(layers_[l].mapped).size_bytes());
   }
-  cache_->connect(source_->pinned() || pinned_store, &lookahead_->depot().link->busy);
+  cache_->connect(statistics_.pinned, &lookahead_->depot().link->busy);
   if (looks_ahead_ && uses_link()) lookahead_->connect();
   streamer_->connect(*source_, *budget_, store_.get());
   runtime.finish();
