@@ -1,6 +1,7 @@
 #include "base/mapping_guard.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -20,6 +21,7 @@ struct MappingGuard::Entry {
   std::atomic<const std::byte*> start = nullptr;
   std::atomic<size_t> bytes = 0;
   std::atomic<uint64_t> turns = 0;
+  int file = -1;
   bool taken = false;
   Entry* next = nullptr;
 
@@ -76,6 +78,7 @@ MappingGuard::MappingGuard(const File& file) : file_(file) {
   if (entry_ == nullptr) first_guard = entry_ = new Entry{.next = first_guard};
   entry_->taken = true;
   entry_->turns = 0;
+  entry_->file = file.descriptor();
   entry_->bytes = file.bytes().size();
   entry_->start = file.bytes().data();
 }
@@ -100,7 +103,11 @@ bool copy_mapped(std::span<const std::byte> from, std::byte* to) {
   const GuardEntry* entry = guard_of(from.data());
   const uint64_t turns = entry != nullptr ? entry->turns.load() : 0;
   std::ranges::copy(from, to);
-  return entry == nullptr || (turns % GuardEntry::kStates == GuardEntry::kSound && turns == entry->turns);
+  if (entry == nullptr) return true;
+  // The last page of a file that has shrunk reads as zeros without a fault.
+  struct stat status {};
+  const bool is_there = fstat(entry->file, &status) == 0 && from.data() + from.size() - entry->start <= status.st_size;
+  return is_there && turns % GuardEntry::kStates == GuardEntry::kSound && turns == entry->turns;
 }
 
 }  // namespace terrace

@@ -118,6 +118,13 @@ TEST_F(Watch, FailsWorkThatMetAPageWhichCouldNotBeRead) {
   EXPECT_EQ(mapped(), content_);
 }
 
+TEST_F(Watch, ACopyFailsOnBytesThatAreGoneFromTheLastPage) {
+  std::vector<std::byte> copy(file_.size());
+  std::filesystem::resize_file(file_.path(), file_.size() - 1);
+  EXPECT_TRUE(copy_mapped(file_.bytes().first(copy.size() - 1), copy.data()));
+  EXPECT_FALSE(copy_mapped(file_.bytes(), copy.data()));
+}
+
 TEST_F(Watch, RefusesOtherContentsForGood) {
   const auto time = std::filesystem::last_write_time(file_.path());
   std::filesystem::last_write_time(write("file", random_text(content_.size(), 2)), time + std::chrono::seconds(1));

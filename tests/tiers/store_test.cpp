@@ -1,5 +1,6 @@
 // A stack of mixtures gives the same bytes when its experts come from disk.
 
+#include "base/file_watch.h"
 #include "format/scratch.h"
 #include "memory/expert_store.h"
 #include "tiers/stack.h"
@@ -93,6 +94,23 @@ TEST_F(FromDisk, ADeviceGoesOnAfterAStepThatCouldNotRead) {
       write("experts", content_);
       for (int again = 0; again < 2; ++again) EXPECT_EQ(stack.step(path, 4, 1), expected);
     }
+  }
+}
+
+TEST_F(FromDisk, ACacheGoesOnAfterItCouldNotGatherFromTheMappedFile) {
+  Stack resident = open_on("");
+  const auto expected = talk(resident);
+  for (const Path path : {Path::decode, Path::prompt}) {
+    FileWatch watch(std::array{&std::as_const(*file_)});
+    Stack stack = open(weights_, tiers_for(weights_, 0.3, 0), "pin=off");
+    stack.step(Path::prompt, 100, 6);
+    const int64_t copied = stack.statistics().copied_bytes;
+    std::filesystem::resize_file(file_->path(), 0);
+    EXPECT_FAILS(watch.guard([&] { stack.step(path, 4, 1); }), "experts became shorter");
+    EXPECT_EQ(stack.statistics().copied_bytes, copied);
+    write("experts", content_);
+    watch.guard([&] { EXPECT_EQ(talk(stack), expected); });
+    EXPECT_GT(stack.statistics().copied_bytes, copied);
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <atomic>
 
-#include "base/error.h"
 #include "base/mapping_guard.h"
 #include "base/stopwatch.h"
 
@@ -51,38 +50,36 @@ int Mover::pace(double seconds) {
   return std::clamp(per_step_ + kExtraJobs - overhang, 0, most_jobs());
 }
 
-void Mover::add(const Job& job) {
-  done_[place(added_)] = 0;
-  jobs_[place(added_)] = job;
-  if (pinned_) list(place(added_));
+bool Mover::add(const Job& job) {
+  const ExpertLayer& layer = layers_[job.id.layer];
+  const int at = place(added_);
+  std::array<const std::byte*, 3> gathered{};
+  if (!pinned_ && !gather(job.id, at, gathered)) return false;
+  moves_[at] = layer.move(pinned_ ? &layer.mapped[3 * job.id.expert] : gathered.data(), job.slot);
+  moves_[at].blocks_done = counters_ + at;
+  moves_[at].entry = job.entry;
+  moves_[at].done = done_ + at;
+  done_[at] = 0;
+  jobs_[at] = job;
   ++added_;
+  return true;
 }
 
-void Mover::list(int place) {
-  const auto& [id, slot, entry] = jobs_[place].value();
-  const ExpertLayer& layer = layers_[id.layer];
-  std::array<const std::byte*, 3> sources{};
-  std::byte* buffer = pinned_ ? nullptr : gathered_ + place * largest_slot_;
-  for (int part = 0; part < 3; ++part) {
-    sources[part] = pinned_ ? layer.mapped[3 * id.expert + part] : buffer;
-    if (pinned_) continue;
-    const MatrixView view = layer.parts(id.expert)[part];
-    if (!copy_mapped({view.data, static_cast<size_t>(view.bytes())}, buffer))
-      fail("cannot read an expert for the cache");
-    buffer += view.bytes();
+/// One thread leaves the other cores to the step's misses.
+bool Mover::gather(ops::ExpertId id, int place, std::span<const std::byte*, 3> parts) {
+  const Stopwatch stopwatch;
+  std::byte* buffer = gathered_ + place * largest_slot_;
+  for (int part = 0; const MatrixView& view : layers_[id.layer].parts(id.expert)) {
+    if (!copy_mapped({view.data, static_cast<size_t>(view.bytes())}, buffer)) return false;
+    parts[part++] = std::exchange(buffer, buffer + view.bytes());
   }
-  moves_[place] = layer.move(sources.data(), slot);
-  moves_[place].blocks_done = counters_ + place;
-  moves_[place].entry = entry;
-  moves_[place].done = done_ + place;
+  gathering_seconds_ += stopwatch.seconds();
+  return true;
 }
 
 void Mover::start() {
   if (!pinned_ && started_ < added_) {
-    // One thread leaves the other cores to the step's misses.
-    const Stopwatch stopwatch;
-    for (int64_t number = started_; number < added_; ++number) list(place(number));
-    seconds_to_gather_ = std::max(1e-6, stopwatch.seconds() / static_cast<double>(added_ - started_));
+    seconds_to_gather_ = std::max(1e-6, std::exchange(gathering_seconds_, 0) / static_cast<double>(added_ - started_));
   }
   while (started_ < added_) {
     const int first = place(started_), count = static_cast<int>(std::min(added_ - started_, std::ssize(jobs_) - first));

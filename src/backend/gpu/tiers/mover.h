@@ -26,9 +26,9 @@ class Mover {
   /// Called in each decode step of the trunk, which take about `seconds`: how many new jobs the next has time for.
   int pace(double seconds);
 
-  void add(const Job& job);
-  /// Starts the jobs, whose slots no step may be reading. The caller's thread first gathers experts that are not
-  /// pinned.
+  /// The caller's thread gathers an expert that is not pinned. If its file cannot be read, the job is not taken.
+  [[nodiscard]] bool add(const Job& job);
+  /// Starts the jobs, whose slots no step may be reading.
   void start();
   /// Calls `whole` for each job that has ended since the last call. With `all` it starts and waits for every job.
   void collect(bool all, const std::function<void(const Job&)>& whole);
@@ -38,7 +38,8 @@ class Mover {
 
  private:
   int place(int64_t number) const { return static_cast<int>(number % std::ssize(jobs_)); }
-  void list(int place);
+  /// Copies an expert to the pinned buffer of a place, and points `parts` there.
+  bool gather(ops::ExpertId id, int place, std::span<const std::byte*, 3> parts);
 
   const ExpertLayers& layers_;
   bool pinned_;
@@ -57,6 +58,7 @@ class Mover {
   bool left_over_ = false;           ///< by the last `collect`
   int ended_ = 0, per_step_;         ///< since the last `pace`; what a step has time for
   double seconds_to_gather_ = 5e-4;  ///< an expert
+  double gathering_seconds_ = 0;     ///< since the last `start`
 };
 
 }  // namespace terrace::gpu

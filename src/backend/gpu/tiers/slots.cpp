@@ -181,21 +181,23 @@ void ExpertSlots::send_tables(const kernels::HandOff& hand_off) {
   tables_.send();
 }
 
+bool ExpertSlots::send_for(ops::ExpertId id) {
+  std::vector<std::byte*>& empty = pool_of(id).empty;
+  if (mover().room() == 0 || std::ssize(empty) <= tables_.host.pools[layers_[id.layer].pool].spares) return false;
+  if (feed_ != nullptr && !feed_->hold(id)) return false;
+  // Only a mapped file can fail here, not a feed's store, and the file's watch then fails the step.
+  if (!mover().add({id, empty.back(), tables_.device.slots[id.layer] + id.expert})) return false;
+  set_waiting(id, false);
+  expert(id).home = empty.back();
+  empty.pop_back();
+  statistics_.copied_bytes += layers_[id.layer].slot_bytes();
+  return true;
+}
+
 void ExpertSlots::start_copies() {
   size_t left = 0;
   for (const ops::ExpertId id : queue_) {
-    std::vector<std::byte*>& empty = pool_of(id).empty;
-    if (!expert(id).waiting) continue;
-    if (mover().room() == 0 || std::ssize(empty) <= tables_.host.pools[layers_[id.layer].pool].spares ||
-        (feed_ != nullptr && !feed_->hold(id))) {
-      queue_[left++] = id;
-      continue;
-    }
-    set_waiting(id, false);
-    expert(id).home = empty.back();
-    empty.pop_back();
-    mover().add({id, expert(id).home, tables_.device.slots[id.layer] + id.expert});
-    statistics_.copied_bytes += layers_[id.layer].slot_bytes();
+    if (expert(id).waiting && !send_for(id)) queue_[left++] = id;
   }
   queue_.resize(left);
   mover().start();

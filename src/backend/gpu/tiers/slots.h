@@ -69,6 +69,8 @@ class ExpertSlots {
   Mover& mover() { return mover_.value(); }
   int reserve(size_t pool) const;
   std::span<const int> room();
+  /// Whether a waiting expert could be given to the mover.
+  bool send_for(ops::ExpertId id);
   void collect_moves(bool all);
   void empty_vacated();
   void count_demand(std::span<const ops::ExpertUse> uses, std::span<const Arrival> arrivals);
