@@ -1,7 +1,5 @@
 #include "backend/cpu/context.h"
 
-#include <unistd.h>
-
 #include <cmath>
 
 #include "backend/cpu/kernel_data.h"
@@ -19,10 +17,7 @@ Matrix in_place(const MatrixView& view) {
 }
 
 Context::Context(const ops::Capacity& limits, int threads, const Kernels& table)
-    : capacity(limits),
-      kernels(table),
-      pool(threads),
-      tiling_budget_(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2) {
+    : capacity(limits), kernels(table), pool(threads) {
   reserve_products(8);
 }
 
@@ -31,10 +26,7 @@ Matrix Context::load(const MatrixView& view) {
   const int panels = ceil_div(view.rows, kPanelMultiple);
   const int64_t row_bytes =
       is_quantised(view.type) ? view.row_bytes() : round_up<int64_t>(view.row_bytes(), kFloatSpanBytes);
-  const int64_t bytes = row_bytes * panels * kPanelMultiple;
-  if (bytes > tiling_budget_) return matrix;
-  tiling_budget_ -= bytes;
-  auto* tiled = arena.allocate<std::byte>(bytes);
+  auto* tiled = arena.allocate<std::byte>(row_bytes * panels * kPanelMultiple);
   // Threads that fault on the same huge page each clear one, so each takes a long stretch.
   const int rows = ceil_div(panels, pool.threads()) * kPanelMultiple;
   for_each(ceil_div(view.rows, rows), [&](int index, int /*thread*/) {

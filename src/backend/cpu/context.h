@@ -19,7 +19,7 @@ class Context {
  public:
   Context(const ops::Capacity& limits, int threads, const Kernels& table);
 
-  /// A tiled copy, which is faster to multiply, while the copies fit in half of RAM; after that, the matrix in place.
+  /// A tiled copy, which is faster to multiply.
   Matrix load(const MatrixView& view);
 
   /// Lets `multiply` take `count` products without allocating.
@@ -67,7 +67,6 @@ class Context {
     int rows, inputs;  ///< in each task
   };
 
-  int64_t tiling_budget_;
   std::vector<Plan> plans_;
 };
 
