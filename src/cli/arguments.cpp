@@ -345,7 +345,7 @@ void validate(const Arguments& arguments) {
     fail("-n is {}, but must be at least 1, or -1 for no limit", arguments.reply.max_tokens);
   }
   if (arguments.command == run_tune && device_list(arguments.engine.device).size() > 1) {
-    fail("tune measures one GPU at a time, so --device must name one; a list of GPUs uses the table of its first");
+    fail("tune measures one GPU at a time, so --device must name one; run it once for each");
   }
   if (arguments.retrieval.query == "") fail("the query is empty");
   const InputArguments& input = arguments.input;

@@ -26,7 +26,8 @@ void print_rejections(const std::vector<std::string>& rejections) {
   for (const std::string& line : rejections) print(fmt::format("Rejected {}\n", harmless_line(line)));
 }
 
-void measure(const Arguments& arguments, const EngineOptions& options) {
+void measure(const Arguments& arguments, EngineOptions options, const std::shared_ptr<gpu::Tuning>& tuning) {
+  options.tuning_for = [&](std::string_view /*device*/) { return tuning; };
   const model::Checkpoint checkpoint(locate_model(arguments.model, arguments.engine), draft_head_of(options));
   tune::Bench bench(checkpoint, options);
   std::vector<std::pair<std::string, tune::Step>> steps;
@@ -41,7 +42,7 @@ void measure(const Arguments& arguments, const EngineOptions& options) {
 
   print(fmt::format("Device: {}\n\n{:<14}{:>6}{:>12}{:>9}{:>12}{:>12}\n", harmless_line(bench.description()),
                     "Step, rows", "Sites", "Candidates", "Changed", "Before, ms", "After, ms"));
-  tune::Search search(*options.tuning);
+  tune::Search search(*tuning);
   for (const auto& [name, step] : steps) {
     const tune::Findings found = search.tune(step);
     print(fmt::format("{:<14}{:>6}{:>12}{:>9}{:>12.3f}{:>12.3f}\n", name, found.sites, found.candidates,
@@ -57,23 +58,24 @@ void run_tune(const Arguments& arguments) {
   options.device = device_list(options.device).front();  // by which name the table is looked up
   if (!is_gpu(options.device)) fail("only a GPU has launches to tune, and the device is {}", options.device);
   if (options.history_folder.empty()) fail("there is no folder for the table; set HOME or XDG_CACHE_HOME");
-  if (!options.tuning) options.tuning = std::make_shared<gpu::Tuning>();
   options.draft_window = 1;
+  std::shared_ptr<gpu::Tuning> tuning = options.tuning_for(options.device);
+  if (!tuning) tuning = std::make_shared<gpu::Tuning>();
 
   // The model has left the card by the time that the contract needs room on it.
   const Stopwatch running;
-  measure(arguments, options);
-  const tune::TableKey key = table_key(options);
-  print_rejections(tune::drop_faulty_ways(*options.tuning, [&](const std::shared_ptr<gpu::Tuning>& tuning) {
+  measure(arguments, options, tuning);
+  const tune::TableKey key = table_key(options.device, options);
+  print_rejections(tune::drop_faulty_ways(*tuning, [&](const std::shared_ptr<gpu::Tuning>& tried) {
     gpu::Policy policy = gpu::parse_policy(key.policy);
-    policy.tuning = tuning;
+    policy.tuning = tried;
     return contract::first_fault(contract::make_gpu_target(options.device, policy));
   }));
 
   const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
-  tune::write_table(path, key, *options.tuning);
-  print(fmt::format("\nWrote {} choices to {} after {:.0f} s\n", options.tuning->chosen().size(),
-                    harmless_line(path.string()), running.seconds()));
+  tune::write_table(path, key, *tuning);
+  print(fmt::format("\nWrote {} choices to {} after {:.0f} s\n", tuning->chosen().size(), harmless_line(path.string()),
+                    running.seconds()));
 }
 
 }  // namespace terrace::cli

@@ -89,7 +89,6 @@ DeviceGroup::DeviceGroup(const model::Checkpoint& checkpoint, std::span<const st
     const MemoryPlan own = plan_of_card(plan, i);
     const LayerSpan layers = plan.cards.empty() ? LayerSpan{0, checkpoint.config().layers} : plan.cards[i].layers;
     EngineOptions own_options = options;
-    if (i > 0) own_options.tuning = nullptr;
     const double before = done_after(tiered_before);
     if (own.vram.cached) tiered_before += own.vram.all_expert_bytes();
     own_options.loading = progress_within(options, before, done_after(tiered_before));

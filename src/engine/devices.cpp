@@ -68,7 +68,7 @@ std::unique_ptr<ops::Device> open_device(const model::Checkpoint& checkpoint, st
   if (name.starts_with("cpu:")) return cpu::open(plan.capacity, threads, name.substr(4), std::move(store));
   const EnginePolicy choices = parse_engine_policy(options.policy);
   gpu::Policy policy = gpu::parse_policy(choices.gpu);
-  policy.tuning = options.tuning;
+  policy.tuning = options.tuning_for(name);
   if (!plan.ram.may_copy_experts && policy.pinning != gpu::Pinning::none) policy.pinning = gpu::Pinning::file;
   ops::Tiers tiers;
   if (plan.vram.cached) {

@@ -66,8 +66,8 @@ struct EngineOptions {
   } reserve;
   std::optional<double> link_share;      ///< of the experts that a GPU's cache misses, those that cross the link
   std::filesystem::path history_folder;  ///< where an expert cache keeps what it learned; empty for nowhere
-  std::shared_ptr<gpu::Tuning>
-      tuning;  ///< the launches that `terrace tune` chose, for this engine's first GPU alone; or null
+  /// Gives the launches that `terrace tune` chose for a GPU, or null. That device alone then uses them.
+  std::function<std::shared_ptr<gpu::Tuning>(std::string_view device)> tuning_for = [](auto) { return nullptr; };
 
   int64_t job_tokens = 0;   ///< the longest request, if known: the default context is then just that long
   bool open_ended = false;  ///< a reply of unknown length follows `job_tokens`

@@ -65,24 +65,24 @@ EngineOptions with_working_kernels(EngineOptions options, bool pages_in_ram) {
   return options;
 }
 
-tune::TableKey table_key(const EngineOptions& options) {
-  const gpu::Chip chip = gpu::chip_of(device_list(options.device).front());
+tune::TableKey table_key(std::string_view device, const EngineOptions& options) {
+  const gpu::Chip chip = gpu::chip_of(device);
   return {chip.name, chip.libraries, this_build(), parse_engine_policy(options.policy).gpu};
 }
 
 EngineOptions with_tuning(EngineOptions options) {
-  const std::string first = device_list(options.device).front();
-  if (!is_gpu(first) || options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) {
-    return options;
-  }
-  const std::filesystem::path path = tune::table_path(options.history_folder, first);
-  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return options;
-  const tune::TableKey key = table_key(options);
-  try {
-    options.tuning = std::make_shared<gpu::Tuning>(tune::read_table(path, key));
-  } catch (const Error& error) {
-    options.warn(fmt::format("{}, so it is ignored; `terrace tune` makes a new one", error.what()));
-  }
+  if (options.history_folder.empty() || !parse_engine_policy(options.policy).uses_table) return options;
+  options.tuning_for = [options](std::string_view device) -> std::shared_ptr<gpu::Tuning> {
+    const std::filesystem::path path = tune::table_path(options.history_folder, std::string(device));
+    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return nullptr;
+    const tune::TableKey key = table_key(device, options);
+    try {
+      return std::make_shared<gpu::Tuning>(tune::read_table(path, key));
+    } catch (const Error& error) {
+      options.warn(fmt::format("{}, so it is ignored; `terrace tune` makes a new one", error.what()));
+      return nullptr;
+    }
+  };
   return options;
 }
 

@@ -31,9 +31,8 @@ Sampling chat_sampling(const SamplingDefaults& model);
 /// `options` with the device resolved and, for cards, a policy whose kernels have passed on each.
 EngineOptions with_working_kernels(EngineOptions options, bool pages_in_ram = false);
 
-/// These two need a resolved device, and are for the first of several.
-tune::TableKey table_key(const EngineOptions& options);
-/// `options` with the table of `terrace tune`, if there is one for this device and build.
+tune::TableKey table_key(std::string_view device, const EngineOptions& options);
+/// `options` with the tables of `terrace tune`, for each GPU that has one for this build and policy.
 EngineOptions with_tuning(EngineOptions options);
 
 /// `options` with the devices that suit the model, working kernels and tuning.

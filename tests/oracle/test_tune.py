@@ -13,10 +13,11 @@ def test_a_table_is_made_used_and_ignored_once_it_does_not_match(terrace, small_
     assert "decode 1" in report and "prompt 16" in report and "Rejected" not in report
     (path,) = histories.glob("tuning-*.json")
 
-    def generate(*options):
+    def generate(*options, cards=1):
         tokens = terrace.token_file(model.tokens[:5])
         files = ["-m", model.folder, "--tokens", tokens]
-        result = execute(BUILD / "terrace", "generate", *files, "--ids", "-n", 2, "--device", device, *options)
+        devices = ",".join([device] * cards)
+        result = execute(BUILD / "terrace", "generate", *files, "--ids", "-n", 2, "--device", devices, *options)
         assert result.returncode == 0, result.stderr
         return result.stdout, [line for line in result.stderr.splitlines() if line.startswith("terrace:")]
 
@@ -25,6 +26,7 @@ def test_a_table_is_made_used_and_ignored_once_it_does_not_match(terrace, small_
     path.write_text(json.dumps(json.loads(path.read_text()) | {"chip": "another"}))
     again, (warning,) = generate()
     assert again == reply and "with the chip 'another'" in warning and "ignored" in warning
+    assert generate(cards=2) == (reply, [warning] * 2), "each card looks for its own table"
     assert generate("--policy", "table=off") == (reply, [])
 
 
