@@ -2,6 +2,8 @@
 
 import json
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from harness import BUILD, GPUS, execute, output_of
 from serving import Server
 from test_draft_head import Drafted
 
+CHECK = Path(__file__).parents[2] / "tools" / "check_placements.py"
 EXPERTS = 96
 SPLITS = [f"{gpu},{gpu}" for gpu in GPUS[:1]]
 WARNING = "others are read from disk"
@@ -140,3 +143,18 @@ def test_unified_memory_holds_the_weights_once(terrace, small_model, model, gpu)
     tokens = small_model("qwen4exp").tokens[:5]
     expected = terrace.logits(model, tokens, gpu, "-c", 16).tobytes()
     assert terrace.logits(model, tokens, unified, "-c", 16, *options).tobytes() == expected
+
+
+@pytest.mark.parametrize("gpu", GPUS[:1])
+def test_the_check_of_placements_compares_what_applies_and_reports_a_difference(model, tmp_path, gpu):
+    def verdicts(terrace, device, only):
+        job = ["-m", model, "--device", device, "--first", 1, "--count", 38, "--only", only, "--path", "prompt"]
+        result = execute(sys.executable, CHECK, "--terrace", terrace, *job, "--threads", 1)
+        return result.returncode, [line.split(" s  ")[1] for line in result.stdout.splitlines()[1:]]
+
+    assert verdicts(BUILD / "terrace", gpu, "together") == (0, ["same"])
+    assert verdicts(BUILD / "terrace", "cpu", "cards|disk") == (0, ["does not apply", "same"])
+    lossy = tmp_path / "lossy"
+    lossy.write_text(f'#!/bin/sh\ncase "$*" in *--ram*) set -- "$@" --kv int8; esac\nexec "{BUILD}/terrace" "$@"\n')
+    lossy.chmod(0o755)
+    assert verdicts(lossy, "cpu", "disk") == (1, ["DIFFERS"])
