@@ -64,6 +64,12 @@ TEST(HostExperts, HaveTheExactBitsForEveryType) {
   }
 }
 
+// The count of rows chooses among the loops, and how each ends.
+TEST(HostExperts, HaveTheExactBitsForEveryCountOfRows) {
+  const std::vector uses = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13};
+  for (const TensorType type : {Q2_0, IQ1_M, IQ3_S, Q5_K, BF16}) expect_exact_bits({type, type, IQ4_NL, 256, 32}, uses);
+}
+
 TEST(HostExperts, MixTypesThatWantDifferentInputs) {
   expect_exact_bits({IQ3_S, Q4_K, IQ4_NL, 768, 96}, {7, 1});
   expect_exact_bits({BF16, IQ2_S, Q2_0, 256, 192}, {1, 4});

@@ -81,7 +81,7 @@ Operand::Operand(const Context& context, ScratchLayout& layout, int64_t rows, in
                  std::initializer_list<TensorType> types)
     : kernels_(context.kernels), width_(width) {
   for (const TensorType type : types) {
-    Scratch<std::byte>& form = forms_[static_cast<int>(form_for(type))];
+    Scratch<std::byte>& form = forms_[static_cast<int>(form_for(kernels_, type))];
     if (form.stride() != 0) continue;
     const size_t bytes =
         is_quantised(type) ? width / 32 * sizeof(InputGroup) : round_up(width, kPaddedValues) * sizeof(float);
@@ -106,7 +106,7 @@ void Operand::set(int row, const float* values, int first, int count) const {
 
 Product Operand::product(const Matrix& matrix, int count, float* out, int64_t out_stride, int first,
                          const int32_t* order) const {
-  const Scratch<std::byte>& rows = forms_[static_cast<int>(form_for(matrix.type))];
+  const Scratch<std::byte>& rows = forms_[static_cast<int>(form_for(kernels_, matrix.type))];
   return {matrix, {rows[first], rows.stride(), count, order}, out, out_stride};
 }
 

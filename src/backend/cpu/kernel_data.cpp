@@ -12,15 +12,13 @@ Codebook packed_codebook(TensorType type) {
   const std::span words = codebook(type);
   const std::span values(reinterpret_cast<const int8_t*>(words.data()), words.size_bytes());
   const std::set<int8_t> levels(values.begin(), values.end());
-  const auto places = has_octet_codebook(type) ? std::vector{0, 4, 2, 6, 8, 12, 10, 14} : std::vector{0, 5, 8, 13};
+  const auto places = has_octet_codebook(type) ? std::vector{0, 4, 2, 6} : std::vector{0, 5};
   Codebook packed{};
   for (size_t i = 0; i < values.size(); ++i) {
     const auto rank = std::distance(levels.begin(), levels.find(values[i]));
-    packed.entries[i / places.size()] |= rank << places[i % places.size()];
-  }
-  for (int e = 0; e < Codebook::kMostEntries; ++e) {
-    packed.planes[0][e] = packed.entries[e] & 255;
-    packed.planes[1][e] = packed.entries[e] >> 8;
+    const size_t half = i / places.size();
+    packed.planes[half % 2][half / 2] |= rank << places[i % places.size()];
+    packed.words[i / 4] |= (is_ternary(type) ? 8 * rank + 2 : values[i]) << i % 4 * 8;
   }
   return packed;
 }
@@ -30,8 +28,8 @@ Codebook packed_codebook(TensorType type) {
 std::vector<InstructionSet> usable_sets() {
   std::vector<InstructionSet> sets;
 #ifdef __x86_64__
-  // Every processor with AVX2 and FMA has F16C, and every one with these two has AVX-512 F, BW, DQ and VL.
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi")) {
+  // Every processor with AVX2 and FMA has F16C, and every one with these three has AVX-512 F, BW, DQ and VL.
+  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("gfni")) {
     sets.push_back({"avx512", &avx512::kKernels});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back({"avx2", &avx2::kKernels});
@@ -40,8 +38,9 @@ std::vector<InstructionSet> usable_sets() {
   return sets;
 }
 
-InputForm form_for(TensorType type) {
-  if (type == TensorType::Q2_0 || has_codebook(type)) return InputForm::strided_codes;
+InputForm form_for(const Kernels& kernels, TensorType type) {
+  if (has_codebook(type)) return kernels.codebook_form;
+  if (type == TensorType::Q2_0) return InputForm::strided_codes;
   return is_quantised(type) ? InputForm::codes : InputForm::floats;
 }
 

@@ -17,7 +17,7 @@ struct InstructionSet {
 /// Fastest first.
 std::vector<InstructionSet> usable_sets();
 
-InputForm form_for(TensorType type);
+InputForm form_for(const Kernels& kernels, TensorType type);
 
 /// Null for a type without one.
 const Codebook* kernel_codebook(TensorType type);

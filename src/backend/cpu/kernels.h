@@ -24,24 +24,27 @@ inline constexpr int kMaxInputs = 96;
 /// The most keys that `Kernels::attend` takes at once.
 inline constexpr int kMaxKeys = 128;
 
+constexpr bool is_ternary(TensorType type) { return type == TensorType::IQ1_S || type == TensorType::IQ1_M; }
+
 /// Whether the entries of a type's codebook have eight values.
 constexpr bool has_octet_codebook(TensorType type) {
   using enum TensorType;
-  return type == IQ1_S || type == IQ1_M || type == IQ2_XXS || type == IQ2_XS || type == IQ2_S;
+  return is_ternary(type) || type == IQ2_XXS || type == IQ2_XS || type == IQ2_S;
 }
 
 constexpr bool has_codebook(TensorType type) {
   return has_octet_codebook(type) || type == TensorType::IQ3_XXS || type == TensorType::IQ3_S;
 }
 
-/// A type's codebook in two bytes an entry, each for half of its values. A value is held as its rank among those that
-/// the codebook uses. Four ranks of two bits start at bits 0, 4, 2 and 6 of their byte, and two of three bits at 0
-/// and 5.
+/// A type's codebook, in the forms that the instruction sets want.
 struct alignas(64) Codebook {
   static constexpr int kMostEntries = 2048;
 
-  uint16_t entries[kMostEntries];
-  uint8_t planes[2][kMostEntries];  ///< the entries' low bytes, and their high bytes
+  /// The entries in order, a byte a value. Those of a ternary type are the codes for a positive shift.
+  uint32_t words[2 * kMostEntries];
+  /// A byte for each half of an entry, which holds its values' ranks among those that the codebook uses. Four ranks of
+  /// two bits start at bits 0, 4, 2 and 6, and two of three bits at 0 and 5.
+  uint8_t planes[2][kMostEntries];
 };
 
 struct Matrix {
@@ -114,6 +117,7 @@ struct Recurrence {
 
 struct Kernels {
   const char* name;
+  InputForm codebook_form;  ///< of the inputs of types with a codebook
 
   /// Writes rows `first` to `end` of a matrix at their place in its tiled copy. `first` is a whole number of panels.
   void (*tile)(const Matrix& matrix, int first, int end, std::byte* tiled);

@@ -20,25 +20,24 @@ TERRACE_INLINE FloatPair load_pair(const TiledBlock<Type>& span, int i) {
   return {as<Floats>(both << 16), as<Floats>(both & 0xffff0000U)};
 }
 
-/// A tile times one input, straight from its spans.
-template <class Type>
-requires(!kIsQuantised<Type>) Floats multiply_tile(const Matrix& matrix, int first_row, const std::byte* input) {
-  const TileReader<Type> reader(matrix, first_row);
-  alignas(kVectorBytes) std::byte buffer[TiledBlock<Type>::kBytes];
-  const auto* x = reinterpret_cast<const float*>(input);
-  Floats result{};
-  for (int s = 0; s < reader.blocks(); ++s, x += Type::kValues) {
-    const TiledBlock<Type> span = reader.block(s, buffer);
-    FloatPair sums{};
-    TERRACE_UNROLL
-    for (int i = 0; i < Type::kValues; i += 2) {
-      if (i % 16 == 0) reader.prefetch(s, i / 16, Type::kValues / 16);
-      const FloatPair weights = load_pair(span, i);
-      sums = {fma(weights.even, splat(x[i]), sums.even), fma(weights.odd, splat(x[i + 1]), sums.odd)};
-    }
-    result += sums.even + sums.odd;
-  }
-  return result;
+/// Adds a tile times a few inputs to their results, straight from its spans.
+template <class Type, int kMost>
+requires(!kIsQuantised<Type>) TERRACE_INLINE
+    void multiply_tile(const TileReader<Type>& reader, const FewInputs<kMost>& inputs, Floats* results) {
+  reader.for_blocks(
+      0, reader.blocks(), [&](const TiledBlock<Type>& span, int s) __attribute__((always_inline)) {
+        inputs.for_each([&](int input) __attribute__((always_inline)) {
+          const float* x = reinterpret_cast<const float*>(inputs.data[input]) + s * Type::kValues;
+          FloatPair sums{};
+          TERRACE_UNROLL
+          for (int i = 0; i < Type::kValues; i += 2) {
+            if (input == 0 && i % 16 == 0) reader.prefetch(s, i / 16, Type::kValues / 16);
+            const FloatPair weights = load_pair(span, i);
+            sums = {fma(weights.even, splat(x[i]), sums.even), fma(weights.odd, splat(x[i + 1]), sums.odd)};
+          }
+          results[input] += sums.even + sums.odd;
+        });
+      });
 }
 
 /// Some columns of a panel, widened once for many inputs. They stay in the first-level cache.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The vector layer. Only this file and look_ups.h know an instruction set.
+// The vector layer. Only it knows an instruction set: this file, look_ups.h, rows_in_place.h and the two ways to look
+// up a codebook.
 //
 // The linker keeps one copy of each inline function, and a copy made here could hold instructions that the processor
 // lacks. So kernels live in a namespace for each instruction set, and call nothing outside it but `TERRACE_INLINE`
@@ -142,14 +143,6 @@ TERRACE_INLINE Halves low_halves(Words words) { return __builtin_convertvector(w
 TERRACE_INLINE SixteenBytes narrow(const Ints (&codes)[1]) { return __builtin_convertvector(codes[0], SixteenBytes); }
 TERRACE_INLINE Native repeat(__m128i bytes) { return _mm512_broadcast_i32x4(bytes); }
 
-/// Sixteen bytes from each of `kLanes / 4` places.
-TERRACE_INLINE Native load_quarters(const std::byte* from, int64_t stride) {
-  Native all = _mm512_castsi128_si512(load<__m128i>(from));
-  all = _mm512_mask_broadcast_i32x4(all, 0x00f0, load<__m128i>(from + stride));
-  all = _mm512_mask_broadcast_i32x4(all, 0x0f00, load<__m128i>(from + 2 * stride));
-  return _mm512_mask_broadcast_i32x4(all, 0xf000, load<__m128i>(from + 3 * stride));
-}
-
 #else
 
 TERRACE_INLINE Ints load_bytes(const uint8_t* from) { return as<Ints>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))); }
@@ -165,26 +158,10 @@ TERRACE_INLINE SixteenBytes narrow(const Ints (&codes)[2]) {
 }
 TERRACE_INLINE Native repeat(__m128i bytes) { return _mm256_broadcastsi128_si256(bytes); }
 
-TERRACE_INLINE Native load_quarters(const std::byte* from, int64_t stride) {
-  return _mm256_set_m128i(load<__m128i>(from + stride), load<__m128i>(from));
-}
-
 #endif
 
 TERRACE_INLINE Halves to_f16(Floats values) {
   return as<Halves>(TERRACE_X86(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT));
-}
-
-/// Reads four words from each of `kLanes` rows, so that `words[w]` holds word w of each.
-TERRACE_INLINE void load_transposed(const std::byte* rows, int64_t stride, Words (&words)[4]) {
-  const Native a = load_quarters(rows, 4 * stride), b = load_quarters(rows + stride, 4 * stride);
-  const Native c = load_quarters(rows + 2 * stride, 4 * stride), d = load_quarters(rows + 3 * stride, 4 * stride);
-  const Native ab_low = TERRACE_X86(unpacklo_epi32)(a, b), ab_high = TERRACE_X86(unpackhi_epi32)(a, b);
-  const Native cd_low = TERRACE_X86(unpacklo_epi32)(c, d), cd_high = TERRACE_X86(unpackhi_epi32)(c, d);
-  words[0] = as<Words>(TERRACE_X86(unpacklo_epi64)(ab_low, cd_low));
-  words[1] = as<Words>(TERRACE_X86(unpackhi_epi64)(ab_low, cd_low));
-  words[2] = as<Words>(TERRACE_X86(unpacklo_epi64)(ab_high, cd_high));
-  words[3] = as<Words>(TERRACE_X86(unpackhi_epi64)(ab_high, cd_high));
 }
 
 #else
@@ -219,11 +196,6 @@ inline SixteenBytes narrow(const Ints (&codes)[4]) {
   SixteenBytes bytes{};
   for (int i = 0; i < 16; ++i) bytes[i] = static_cast<int8_t>(codes[i / 4][i % 4]);
   return bytes;
-}
-
-inline void load_transposed(const std::byte* rows, int64_t stride, Words (&words)[4]) {
-  for (int w = 0; w < 4; ++w)
-    words[w] = by_lane<Unsigneds>([&](int lane) { return load<uint32_t>(rows + lane * stride + 4 * w); });
 }
 
 #endif
@@ -275,7 +247,5 @@ class ByteProducts {
   Ints sums_{};
 #endif
 };
-
-#undef TERRACE_X86
 
 }  // namespace terrace::cpu::TERRACE_INSTRUCTION_SET

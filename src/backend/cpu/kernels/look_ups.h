@@ -1,14 +1,10 @@
 #pragma once
 
-// The part of the vector layer that moves bytes and looks them up in tables. It uses no gather instruction, which is
-// slow on AMD's cores and on Intel's patched ones.
+// The part of the vector layer that moves bytes and looks them up in tables.
 
-#include "backend/cpu/kernels.h"
 #include "backend/cpu/kernels/lanes.h"
 
 namespace terrace::cpu::TERRACE_INSTRUCTION_SET {
-
-using UnsignedShorts = uint16_t __attribute__((vector_size(kVectorBytes)));
 
 struct WordsPair {
   Words low, high;
@@ -37,10 +33,17 @@ TERRACE_INLINE Words select(uint32_t mask, Words set, Words clear) {
 #endif
 }
 
-/// Turns the low bytes and the high bytes of four shorts in each lane into shorts 0 and 2 and shorts 1 and 3, or back.
-TERRACE_INLINE WordsPair transposed(WordsPair pair) {
-  const auto up = as<Words>(as<UnsignedShorts>(pair.high) << 8), down = as<Words>(as<UnsignedShorts>(pair.low) >> 8);
-  return {(pair.low & 0x00ff00ffU) | up, down | (pair.high & 0xff00ff00U)};
+/// Bits `first` to `first + count` of each byte.
+TERRACE_INLINE Words fields_of_bytes(Words words, int first, int count) {
+#ifdef __AVX512VNNI__
+  if (first != 0) {
+    // A matrix of bits shifts and masks in one instruction. Its last byte makes the result's lowest bit.
+    const uint64_t matrix = (0x0102040810204080 & ~uint64_t{0} << (64 - 8 * count)) << first;
+    const Native repeated = _mm512_set1_epi64(static_cast<int64_t>(matrix));
+    return as<Words>(_mm512_gf2p8affine_epi64_epi8(as<Native>(words), repeated, 0));
+  }
+#endif
+  return words >> first & blocks::kEachByte * ((1U << count) - 1);
 }
 
 /// Byte k of each word takes the byte that byte k of `order` names.
@@ -59,6 +62,15 @@ TERRACE_INLINE Words pick_bytes(Words words, uint32_t order) {
   for (int at = 0; at < 32; at += 8) picked |= (words >> static_cast<int>(8 * (order >> at & 3)) & 255) << at;
   return picked;
 #endif
+}
+
+/// The same from the eight bytes of a pair, by two orders.
+TERRACE_INLINE WordsPair shuffled_pair(WordsPair pair, uint32_t low_order, uint32_t high_order) {
+  const auto pick = [&](uint32_t order) __attribute__((always_inline)) {
+    const uint32_t from_high = (order >> 2 & blocks::kEachByte) * 255, within = order & 3 * blocks::kEachByte;
+    return select(from_high, pick_bytes(pair.high, within), pick_bytes(pair.low, within));
+  };
+  return {pick(low_order), pick(high_order)};
 }
 
 /// Replaces each byte by the byte of the table that its low nibble names.
@@ -88,76 +100,5 @@ TERRACE_INLINE Words spread(Words words, int first, int near, int far) {
   return select(0x00ff00ff, halves, halves << (8 - near));
 #endif
 }
-
-// `entry_bytes` and `entry_shorts` look up four entries in each lane, of a codebook that has `kEntries`. `indices`
-// holds the low and the high bytes of their numbers, and any surplus bits are ignored. The first gives the low and the
-// high bytes of the entries, and the second the same `transposed`.
-
-#ifdef __AVX512VNNI__
-
-/// A permutation looks up 64 bytes among 64, which is so fast that trying every 64 in turn beats loading them.
-template <int kEntries>
-TERRACE_INLINE Native permute_through(const uint8_t* table, WordsPair indices) {
-  const auto has_bit = [](Words bytes, uint32_t bit) {
-    return _mm512_test_epi8_mask(as<Native>(bytes), as<Native>(Words(bit * blocks::kEachByte)));
-  };
-  if constexpr (kEntries > 256) {
-    return _mm512_mask_blend_epi8(has_bit(indices.high, kEntries / 512), permute_through<kEntries / 2>(table, indices),
-                                  permute_through<kEntries / 2>(table + kEntries / 2, indices));
-  } else {
-    const auto low = as<Native>(indices.low);
-    const __mmask64 odd = has_bit(indices.low, 64), upper = _mm512_movepi8_mask(low);
-    Native found = _mm512_permutexvar_epi8(low, load<Native>(table));
-    found = _mm512_mask_permutexvar_epi8(found, odd, low, load<Native>(table + 64));
-    found = _mm512_mask_permutexvar_epi8(found, upper, low, load<Native>(table + 128));
-    return _mm512_mask_permutexvar_epi8(found, _kand_mask64(odd, upper), low, load<Native>(table + 192));
-  }
-}
-
-template <int kEntries>
-TERRACE_INLINE WordsPair entry_bytes(const Codebook* codebook, WordsPair indices) {
-  return {as<Words>(permute_through<kEntries>(codebook->planes[0], indices)),
-          as<Words>(permute_through<kEntries>(codebook->planes[1], indices))};
-}
-
-template <int kEntries>
-TERRACE_INLINE WordsPair entry_shorts(const Codebook* codebook, WordsPair indices) {
-  return transposed(entry_bytes<kEntries>(codebook, indices));
-}
-
-#else
-
-TERRACE_INLINE Words gather_shorts(const uint16_t* table, Words indices) {
-  auto shorts = as<UnsignedShorts>(indices);
-#ifdef __AVX2__
-  asm("" : "+m"(shorts));  // indices are cheaper to read from memory than from a register
-  // Broadcasts and blends, since AMD's cores are slow to insert. Each load takes a spare short with it.
-  const auto one = [&](int i) __attribute__((always_inline)) {
-    return as<Native>(Words(load<uint32_t>(table + shorts[i])));
-  };
-  const auto two = [&](int i) __attribute__((always_inline)) { return _mm256_blend_epi32(one(i), one(i + 2), 0xaa); };
-  const auto four = [&](int i) __attribute__((always_inline)) { return _mm256_blend_epi32(two(i), two(i + 4), 0xcc); };
-  const auto eight = [&](int i) __attribute__((always_inline)) {
-    return as<Words>(_mm256_blend_epi32(four(i), four(i + 8), 0xf0));
-  };
-  return select(0xffff, eight(0), eight(1) << 16);
-#else
-  for (int i = 0; i < 2 * kLanes; ++i) shorts[i] = table[shorts[i]];
-  return as<Words>(shorts);
-#endif
-}
-
-template <int kEntries>
-TERRACE_INLINE WordsPair entry_shorts(const Codebook* codebook, WordsPair indices) {
-  const WordsPair numbers = transposed({indices.low, indices.high & (kEntries / 256 - 1) * blocks::kEachByte});
-  return {gather_shorts(codebook->entries, numbers.low), gather_shorts(codebook->entries, numbers.high)};
-}
-
-template <int kEntries>
-TERRACE_INLINE WordsPair entry_bytes(const Codebook* codebook, WordsPair indices) {
-  return transposed(entry_shorts<kEntries>(codebook, indices));
-}
-
-#endif
 
 }  // namespace terrace::cpu::TERRACE_INSTRUCTION_SET

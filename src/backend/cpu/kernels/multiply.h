@@ -13,14 +13,14 @@ TERRACE_INLINE const std::byte* input_at(const Inputs& inputs, int i) {
 
 template <class Type, class Strip>
 void unpack_strip(const Matrix& matrix, int first_row, int first_column, int columns, Strip& strip) {
-  alignas(kVectorBytes) std::byte buffer[TiledBlock<Type>::kBytes];
+  const int first = first_column / Type::kValues, end = ceil_div(first_column + columns, Type::kValues);
   for (int tile = 0; tile < kPanelTiles; ++tile) {
     const TileReader<Type> reader(matrix, first_row + tile * kLanes, kPanelTiles);
-    for (int column = 0; column < columns; column += Type::kValues) {
-      const int b = (first_column + column) / Type::kValues;
-      reader.prefetch(b);
-      strip.unpack(reader.block(b, buffer), tile, column);
-    }
+    reader.for_blocks(
+        first, end, [&](const TiledBlock<Type>& block, int b) __attribute__((always_inline)) {
+          reader.prefetch(b);
+          strip.unpack(block, tile, (b - first) * Type::kValues);
+        });
   }
 }
 
@@ -49,9 +49,11 @@ template <class Strip>
       const int columns = lesser(Strip::kValues, product.matrix.columns - column);
       unpack(product.matrix, row, column, columns, strip);
       for (int i = 0, together = 0; i < count; i += together) {
-        together = i + Strip::kInputs <= count ? Strip::kInputs : 1;
+        together = i + Strip::kInputs <= count ? Strip::kInputs : i + 2 <= count ? 2 : 1;
         if (together == 1) {
           strip.template add<1>(inputs + i, column, columns, results + i);
+        } else if (together == 2) {
+          strip.template add<2>(inputs + i, column, columns, results + i);
         } else {
           strip.template add<Strip::kInputs>(inputs + i, column, columns, results + i);
         }
@@ -62,14 +64,26 @@ template <class Strip>
   }
 }
 
+template <class Type, int kMost>
+[[gnu::noinline]] void multiply_few(const Product& product, int first, int end) {
+  FewInputs<kMost> inputs{{}, product.inputs.count};
+  inputs.for_each([&](int i) { inputs.data[i] = input_at(product.inputs, i); });
+  for (int row = first; row < end; row += kLanes) {
+    Floats results[kMost] = {};
+    multiply_tile(TileReader<Type>(product.matrix, row), inputs, results);
+    inputs.for_each([&](int i) { store_some(product.out + i * product.out_stride + row, results[i], end - row); });
+  }
+}
+
 template <class Type>
-[[gnu::noinline]] void multiply_as(const Product& product, int first, int end) {
-  if (product.inputs.count == 1) {
-    for (int row = first; row < end; row += kLanes) {
-      store_some(product.out + row, multiply_tile<Type>(product.matrix, row, input_at(product.inputs, 0)), end - row);
-    }
-  } else if constexpr (kIsQuantised<Type>) {
-    multiply_many<QuantisedStrip<Codes<Type>::kScheme>>(product, first, end, unpack_strip<Type>);
+void multiply_as(const Product& product, int first, int end) {
+  if (product.inputs.count == 1) return multiply_few<Type, 1>(product, first, end);
+  // Storing a strip takes as long as several inputs do, if vectors are wide. A codebook's look-ups hide that.
+  if constexpr (kVectorBytes == 64 && !has_codebook(Type::kType)) {
+    if (product.inputs.count <= (product.matrix.tiled ? 4 : 8)) return multiply_few<Type, 8>(product, first, end);
+  }
+  if constexpr (kIsQuantised<Type>) {
+    multiply_many<QuantisedStrip<kSchemeOf<Type>>>(product, first, end, unpack_strip<Type>);
   } else {
     multiply_many<FloatStrip<Type::kValues>>(product, first, end, unpack_strip<Type>);
   }

@@ -2,7 +2,11 @@
 
 // The arithmetic of ops/exact.h for quantised weights, with a lane for each row.
 
-#include "backend/cpu/kernels/codebook_codes.h"
+#ifdef __AVX512VNNI__
+#include "backend/cpu/kernels/codebook_permutations.h"
+#else
+#include "backend/cpu/kernels/codebook_loads.h"
+#endif
 #include "ops/exact.h"
 
 namespace terrace::cpu::TERRACE_INSTRUCTION_SET {
@@ -15,13 +19,14 @@ struct Scheme {
 };
 
 template <class Type>
-struct Codes {
-  static constexpr Scheme kScheme{kRegisters == 32 ? 255 : kCodeSpan<Type>, Type::kBias + kLift<Type>,
+inline constexpr Scheme kSchemeOf{kRegisters == 32 ? 255 : kCodeSpan<Type>, Type::kBias + kLift<Type>,
                                   Type::kSplitScale, Type::kHasOffset};
 
-  static TERRACE_INLINE GroupWeights unpack(const TiledBlock<Type>& block, int g) {
+/// Unpacks the groups of a block, with their codes lifted.
+template <class Type>
+struct Unpacker {
+  TERRACE_INLINE GroupWeights operator()(int g) const {
     GroupWeights group = Type::unpack(block, g);
-    if constexpr (has_codebook(Type::kType)) set_codebook_codes(group, block, g);
     // Other signed codes come from tables, which hold them lifted.
     if constexpr (Type::kType == TensorType::Q8_0) {
       TERRACE_UNROLL
@@ -29,6 +34,20 @@ struct Codes {
     }
     return group;
   }
+
+  TiledBlock<Type> block;
+};
+
+template <class Type>
+requires(has_codebook(Type::kType)) struct Unpacker<Type> {
+  TERRACE_INLINE GroupWeights operator()(int g) const {
+    GroupWeights group = Type::unpack(block, g);
+    codes.set(group, block, g);
+    return group;
+  }
+
+  TiledBlock<Type> block;
+  CodebookCodes<Type> codes{block};
 };
 
 /// Adds one group to the sums of each tile with each input.
@@ -76,26 +95,31 @@ TERRACE_INLINE void add_group(const GroupWeights (&weights)[kTiles], const Input
   }
 }
 
-/// A tile times one input, straight from its blocks.
-template <class Type>
-requires kIsQuantised<Type> Floats multiply_tile(const Matrix& matrix, int first_row, const std::byte* input) {
+/// Adds a tile times a few inputs to their results, straight from its blocks.
+template <class Type, int kMost>
+requires kIsQuantised<Type> TERRACE_INLINE void multiply_tile(const TileReader<Type>& reader,
+                                                              const FewInputs<kMost>& inputs, Floats* results) {
   constexpr int kGroups = Type::kValues / blocks::kGroupValues;
-  const TileReader<Type> reader(matrix, first_row);
-  alignas(kVectorBytes) std::byte buffer[TiledBlock<Type>::kBytes];
-  Floats result{}, sum[1][1] = {};
-  for (int b = 0; b < reader.blocks(); ++b) {
-    const TiledBlock<Type> block = reader.block(b, buffer);
-    const InputGroup* groups = reinterpret_cast<const InputGroup*>(input) + b * kGroups;
-    TERRACE_UNROLL_GROUPS
-    for (int g = 0; g < kGroups; ++g) {
-      reader.prefetch(b, g, kGroups);
-      add_group<Codes<Type>::kScheme>({Codes<Type>::unpack(block, g)}, {groups}, g, sum);
-      if ((b * kGroups + g + 1) % exact::kSpanGroups != 0) continue;
-      result += sum[0][0];
-      sum[0][0] = Floats{};
-    }
-  }
-  return result + sum[0][0];
+  Floats sums[kMost][1][1] = {};
+  const auto end_span = [&](int i) __attribute__((always_inline)) {
+    results[i] += sums[i][0][0];
+    sums[i][0][0] = Floats{};
+  };
+  reader.for_blocks(
+      0, reader.blocks(), [&](const TiledBlock<Type>& block, int b) __attribute__((always_inline)) {
+        const Unpacker<Type> unpack{block};
+        TERRACE_UNROLL_GROUPS
+        for (int g = 0; g < kGroups; ++g) {
+          reader.prefetch(b, g, kGroups);
+          const GroupWeights weights[1] = {unpack(g)};
+          inputs.for_each([&](int i) __attribute__((always_inline)) {
+            const InputGroup* groups = reinterpret_cast<const InputGroup*>(inputs.data[i]) + b * kGroups;
+            add_group<kSchemeOf<Type>>(weights, {groups}, g, sums[i]);
+          });
+          if ((b * kGroups + g + 1) % exact::kSpanGroups == 0) inputs.for_each(end_span);
+        }
+      });
+  inputs.for_each(end_span);
 }
 
 /// Some columns of a panel, unpacked once for many inputs. They stay in the first-level cache.
@@ -109,9 +133,10 @@ struct QuantisedStrip {
 
   template <class Type>
   TERRACE_INLINE void unpack(const TiledBlock<Type>& block, int tile, int column) {
+    const Unpacker<Type> unpacker{block};
     TERRACE_UNROLL_GROUPS
     for (int g = 0; g < Type::kValues / blocks::kGroupValues; ++g)
-      groups[column / blocks::kGroupValues + g][tile] = Codes<Type>::unpack(block, g);
+      groups[column / blocks::kGroupValues + g][tile] = unpacker(g);
   }
 
   /// Adds the products with `count` values of each input, from value `first` on.

@@ -9,6 +9,7 @@ namespace terrace::cpu::TERRACE_INSTRUCTION_SET {
 
 constinit const Kernels kKernels{
     .name = kName,
+    .codebook_form = kCodebookForm,
     .tile = tile,
     .round = round,
     .multiply = multiply,

@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/kernels/code_ranges.h"
 #include "backend/cpu/kernels/look_ups.h"
+#include "backend/cpu/kernels/rows_in_place.h"
 
 namespace terrace::cpu::TERRACE_INSTRUCTION_SET {
 
@@ -15,6 +16,21 @@ static_assert(kPanelMultiple % kPanelRows == 0);
 
 /// How far ahead of a product a tiled matrix is fetched.
 inline constexpr int kTiledPrefetchBytes = 3072;
+
+/// From one to `kMost` inputs.
+template <int kMost>
+struct FewInputs {
+  /// A lone input's sums stay in registers.
+  template <class Visit>
+  TERRACE_INLINE void for_each(Visit visit) const {
+    int i = 0;
+    do visit(i);
+    while (kMost > 1 && ++i < count);
+  }
+
+  const std::byte* data[kMost];
+  int count;
+};
 
 /// The "block" of a float type is a span of ops/exact.h.
 template <TensorType kId>
@@ -40,9 +56,7 @@ using GroupWeights = blocks::BasicGroup<Words, Floats>;
 
 // Overloads of the helpers in format/blocks.h.
 TERRACE_INLINE Words bits(Words word, int first, int count) { return word >> first & ((1U << count) - 1); }
-TERRACE_INLINE Words byte_fields(Words word, int first, int count) {
-  return word >> first & blocks::kEachByte * ((1U << count) - 1);
-}
+TERRACE_INLINE Words byte_fields(Words word, int first, int count) { return fields_of_bytes(word, first, count); }
 TERRACE_INLINE Words signed_byte(Words word) { return as<Words>(as<Ints>(word << 24) >> 24); }
 TERRACE_INLINE Floats times(Floats scale, Words factor) { return scale * to_floats(as<Ints>(factor)); }
 
@@ -65,7 +79,8 @@ struct TiledBlock {
   const std::byte* bytes;
   const Codebook* codebook;
 
-  TERRACE_INLINE Words u32(int at) const { return load<Unsigneds>(bytes + (at - kWordsAt) * kLanes); }
+  TERRACE_INLINE const std::byte* word_at(int at) const { return bytes + (at - kWordsAt) * kLanes; }
+  TERRACE_INLINE Words u32(int at) const { return load<Unsigneds>(word_at(at)); }
   TERRACE_INLINE Words u16(int at) const { return field(at, 16); }
   TERRACE_INLINE Words u8(int at) const { return field(at, 8); }
   TERRACE_INLINE Floats half(Words word) const { return from_f16(low_halves(word)); }
@@ -88,16 +103,19 @@ struct TiledBlock {
 
   /// Tiles the blocks of `kLanes` rows that lie `stride` apart.
   static TERRACE_INLINE void interleave(const std::byte* stored, int64_t stride, std::byte* tiled) {
+    const RowsInPlace rows(stored, stride);
     Words words[4];
     for (int next = 0; next < kWords; next += 4) {
       const int first = lesser(next, kWords - 4);
-      load_transposed(stored + kWordsAt + 4 * first, stride, words);
+      rows.load_transposed(kWordsAt + 4 * first, words);
       TERRACE_UNROLL
       for (int w = 0; w < 4; ++w) store(tiled + (first + w) * kVectorBytes, words[w].lanes);
     }
-    if constexpr (kScaleApart) {
-      load_transposed(Type::kScaleAt == 0 ? stored : stored + Type::kBytes - 16, stride, words);
-      store(tiled + kWords * kVectorBytes, low_halves(Type::kScaleAt == 0 ? words[0] : words[3] >> 16));
+    if constexpr (kScaleApart && Type::kScaleAt == 0) {
+      store(tiled + kWords * kVectorBytes, rows.first_halves());
+    } else if constexpr (kScaleApart) {
+      rows.load_transposed(Type::kBytes - 16, words);
+      store(tiled + kWords * kVectorBytes, low_halves(words[3] >> 16));
     }
   }
 
@@ -139,8 +157,22 @@ class TileReader {
     for (int at = 0; at < bytes; at += 64) __builtin_prefetch(ahead + at, 0, 2);
   }
 
-  /// A block of a matrix in place is put together in `buffer`.
-  TERRACE_INLINE Block block(int index, std::byte (&buffer)[Block::kBytes]) const {
+  /// Calls `visit(block, index)` for the blocks from `first` to `end`. Those of a matrix in place are put together in a
+  /// buffer, short ones a turn ahead, since their loads would wait for the stores.
+  template <class Visit>
+  TERRACE_INLINE void for_blocks(int first, int end, Visit visit) const {
+    constexpr int kAhead = Type::kBytes < 48 ? 1 : 0;
+    alignas(kVectorBytes) std::byte buffers[1 + kAhead][round_up(Block::kBytes, kVectorBytes)];
+    Block latest{};
+    for (int index = first; index < end + kAhead; ++index) {
+      const Block earlier = latest;
+      if (index < end) latest = block(index, buffers[index & kAhead]);
+      if (kAhead == 0 || index > first) visit(kAhead == 0 ? latest : earlier, index - kAhead);
+    }
+  }
+
+ private:
+  TERRACE_INLINE Block block(int index, std::byte* buffer) const {
     if (tiled_) return {data_ + index * Block::kBytes, codebook_};
     const int at = index * Type::kBytes;
     if (index < whole_blocks_) {
@@ -152,7 +184,6 @@ class TileReader {
     return {buffer, codebook_};
   }
 
- private:
   [[gnu::noinline]] static void interleave_edge(const std::byte* stored, int64_t stride, int rows, int64_t bytes,
                                                 std::byte* tiled) {
     std::byte padded[kLanes][Type::kBytes] = {};
@@ -173,11 +204,10 @@ void tile_rows(const Matrix& matrix, int first, int end, std::byte* tiled) {
   for (int row = first; row < end; row += kLanes) {
     const TileReader<Type> reader(matrix, row);
     std::byte* out = tiled + int64_t{row} * reader.blocks() * Type::kBytes;
-    alignas(kVectorBytes) std::byte buffer[TiledBlock<Type>::kBytes];
-    for (int b = 0; b < reader.blocks(); ++b) {
+    reader.for_blocks(0, reader.blocks(), [&](const TiledBlock<Type>& block, int b) {
       reader.prefetch(b);
-      std::memcpy(out + b * sizeof buffer, reader.block(b, buffer).bytes, sizeof buffer);
-    }
+      std::memcpy(out + b * block.kBytes, block.bytes, block.kBytes);
+    });
   }
 }
 
