@@ -15,7 +15,7 @@ inline constexpr int kPanelTiles = 2, kPanelRows = kPanelTiles * kLanes;
 static_assert(kPanelMultiple % kPanelRows == 0);
 
 /// How far ahead of a product a tiled matrix is fetched.
-inline constexpr int kTiledPrefetchBytes = 3072;
+inline constexpr int kTiledPrefetchBytes = 8192;
 
 /// From one to `kMost` inputs.
 template <int kMost>
