@@ -53,7 +53,7 @@ PLACEMENTS = [
 
 
 class Runner:
-    def __init__(self, terrace: Path, device: str, options: list[str], tokens: list[int], folder: str) -> None:
+    def __init__(self, terrace: str, device: str, options: list[str], tokens: list[int], folder: str) -> None:
         self.terrace, self.device, self.length = terrace, device, len(tokens)
         self.options = [*options, "-c", str(len(tokens))]
         self.on_gpu = not device.startswith("cpu")
@@ -61,7 +61,7 @@ class Runner:
         self.token_file.write_text(" ".join(map(str, tokens)))
 
     def plan(self, options: list[str]) -> Any:
-        command = [str(self.terrace), "plan", "--json", "--draft", "off", "--cache-ram", "0", *options]
+        command = [self.terrace, "plan", "--json", "--draft", "off", "--cache-ram", "0", *options]
         result = subprocess.run(command, stdout=subprocess.PIPE)
         return json.loads(result.stdout) if result.returncode == 0 else sys.exit(result.returncode)
 
@@ -91,7 +91,7 @@ class Runner:
 
     def digest(self, options: list[str]) -> tuple[str, str]:
         """The logits' hash, or nothing if the run failed, and its messages. Logits take a megabyte a token."""
-        command = [str(self.terrace), "logits", "--tokens", str(self.token_file), "-o", "/dev/stdout", *options]
+        command = [self.terrace, "logits", "--tokens", str(self.token_file), "-o", "/dev/stdout", *options]
         digest = hashlib.sha256()
         with tempfile.TemporaryFile("w+") as log:
             with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as run:
@@ -126,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
-    parser.add_argument("--terrace", type=Path, default=Path("build/terrace"))
+    parser.add_argument("--terrace", default="build/terrace")
     parser.add_argument("--device", required=True, help="one GPU, or cpu")
     parser.add_argument("--count", type=int, default=2400, help="of tokens; Flash-Next selects among them past 2,051")
     parser.add_argument("--first", type=int, default=1000, help="the first token; the others count up from it")

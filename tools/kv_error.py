@@ -42,7 +42,7 @@ def compare(plain: NDArray[np.float32], coded: NDArray[np.float32], tokens: list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--tokens", type=Path, required=True)
-    parser.add_argument("--terrace", type=Path, default=Path("build/terrace"))
+    parser.add_argument("--terrace", default="build/terrace")
     arguments, options = parser.parse_known_args()
 
     with tempfile.TemporaryDirectory() as folder:

@@ -146,7 +146,7 @@ def test_unified_memory_holds_the_weights_once(terrace, small_model, model, gpu)
 
 
 @pytest.mark.parametrize("gpu", GPUS[:1])
-def test_the_check_of_placements_compares_what_applies_and_reports_a_difference(model, tmp_path, gpu):
+def test_the_check_of_placements_compares_what_applies_and_reports_a_difference(model, tmp_path, gpu, monkeypatch):
     def verdicts(terrace, device, only):
         job = ["-m", model, "--device", device, "--first", 1, "--count", 38, "--only", only, "--path", "prompt"]
         result = execute(sys.executable, CHECK, "--terrace", terrace, *job, "--threads", 1)
@@ -157,4 +157,5 @@ def test_the_check_of_placements_compares_what_applies_and_reports_a_difference(
     lossy = tmp_path / "lossy"
     lossy.write_text(f'#!/bin/sh\ncase "$*" in *--ram*) set -- "$@" --kv int8; esac\nexec "{BUILD}/terrace" "$@"\n')
     lossy.chmod(0o755)
-    assert verdicts(lossy, "cpu", "disk") == (1, ["DIFFERS"])
+    monkeypatch.chdir(tmp_path)
+    assert verdicts("./lossy", "cpu", "disk") == (1, ["DIFFERS"])
