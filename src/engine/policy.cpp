@@ -10,8 +10,8 @@
 namespace terrace {
 
 void check_instruction_set(std::string_view name) {
-  if (name != "portable" && name != "avx2" && name != "avx512") {
-    fail("unknown instruction set '{}': expected portable, avx2 or avx512", name);
+  if (name != "portable" && name != "avx2" && name != "avxvnni" && name != "avx512") {
+    fail("unknown instruction set '{}': expected portable, avx2, avxvnni or avx512", name);
   }
 }
 

@@ -32,6 +32,9 @@ std::vector<InstructionSet> usable_sets() {
   if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("gfni")) {
     sets.push_back({"avx512", &avx512::kKernels});
   }
+  if (__builtin_cpu_supports("avxvnni") && __builtin_cpu_supports("gfni")) {
+    sets.push_back({"avxvnni", &avxvnni::kKernels});
+  }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back({"avx2", &avx2::kKernels});
 #endif
   sets.push_back({"portable", &portable::kKernels});

@@ -8,7 +8,8 @@
 
 namespace terrace::cpu {
 
-/// Those of "avx512", "avx2" and "portable" that this processor runs, fastest first. All give the same bytes.
+/// Those of "avx512", "avxvnni", "avx2" and "portable" that this processor runs, fastest first. All give the same
+/// bytes.
 std::vector<std::string_view> instruction_sets();
 
 /// Uses the fastest instruction set unless one is named. Without a store, routed experts are read where they are

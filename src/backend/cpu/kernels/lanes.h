@@ -26,7 +26,11 @@ inline constexpr int kLanes = 16, kRegisters = 32;
 using Native = __m512i;
 #define TERRACE_X86(operation) _mm512_##operation
 #elif defined(__AVX2__)
+#ifdef __AVXVNNI__
+inline constexpr char kName[] = "AVX-VNNI";
+#else
 inline constexpr char kName[] = "AVX2";
+#endif
 inline constexpr int kLanes = 8, kRegisters = 16;
 using Native = __m256i;
 #define TERRACE_X86(operation) _mm256_##operation
@@ -205,12 +209,16 @@ inline SixteenBytes narrow(const Ints (&codes)[4]) {
 template <int kLargest>
 class ByteProducts {
  public:
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
   static constexpr int kLargestUnsigned = 255;
   static constexpr int kWords = 8;  ///< how many words may be added before `total` is taken
 
   TERRACE_INLINE void add(Words weights, Words inputs) {
+#ifdef __AVX512VNNI__
     sums_ = _mm512_dpbusd_epi32(sums_, as<Native>(weights), as<Native>(inputs));
+#else
+    sums_ = _mm256_dpbusd_avx_epi32(sums_, as<Native>(weights), as<Native>(inputs));
+#endif
   }
   TERRACE_INLINE Ints total() const { return as<Ints>(sums_); }
 

@@ -35,12 +35,12 @@ TERRACE_INLINE Words select(uint32_t mask, Words set, Words clear) {
 
 /// Bits `first` to `first + count` of each byte.
 TERRACE_INLINE Words fields_of_bytes(Words words, int first, int count) {
-#ifdef __AVX512VNNI__
+#ifdef __GFNI__
   if (first != 0) {
     // A matrix of bits shifts and masks in one instruction. Its last byte makes the result's lowest bit.
     const uint64_t matrix = (0x0102040810204080 & ~uint64_t{0} << (64 - 8 * count)) << first;
-    const Native repeated = _mm512_set1_epi64(static_cast<int64_t>(matrix));
-    return as<Words>(_mm512_gf2p8affine_epi64_epi8(as<Native>(words), repeated, 0));
+    const Native repeated = Native{} + static_cast<int64_t>(matrix);
+    return as<Words>(TERRACE_X86(gf2p8affine_epi64_epi8)(as<Native>(words), repeated, 0));
   }
 #endif
   return words >> first & blocks::kEachByte * ((1U << count) - 1);

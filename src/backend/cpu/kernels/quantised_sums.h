@@ -18,9 +18,10 @@ struct Scheme {
   bool split_scale, has_offset;
 };
 
+/// An instruction that takes whole bytes gains nothing from narrow codes.
 template <class Type>
-inline constexpr Scheme kSchemeOf{kRegisters == 32 ? 255 : kCodeSpan<Type>, Type::kBias + kLift<Type>,
-                                  Type::kSplitScale, Type::kHasOffset};
+inline constexpr Scheme kSchemeOf{ByteProducts<255>::kLargestUnsigned == 255 ? 255 : kCodeSpan<Type>,
+                                  Type::kBias + kLift<Type>, Type::kSplitScale, Type::kHasOffset};
 
 /// Unpacks the groups of a block, with their codes lifted.
 template <class Type>
