@@ -18,7 +18,7 @@ endfunction()
 cpu_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   cpu_kernels(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
-  cpu_kernels(avxvnni -mavx2 -mavxvnni -mgfni -mfma -mf16c -mtune=alderlake)
+  cpu_kernels(avxvnni -mavx2 -mavxvnni -mgfni -mfma -mf16c -mtune=skylake)
   # GCC 12 warns of the deliberately undefined operands in its own AVX-512 header.
   cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512vbmi -mgfni -mfma
     -mf16c -mtune=icelake-server -mprefer-vector-width=512
