@@ -33,8 +33,8 @@ TERRACE_INLINE Words select(uint32_t mask, Words set, Words clear) {
 #endif
 }
 
-/// Bits `first` to `first + count` of each byte.
-TERRACE_INLINE Words fields_of_bytes(Words words, int first, int count) {
+/// Bits `first` to `first + count` of each byte. It overloads the helper in format/blocks.h.
+TERRACE_INLINE Words byte_fields(Words words, int first, int count) {
 #ifdef __GFNI__
   if (first != 0) {
     // A matrix of bits shifts and masks in one instruction. Its last byte makes the result's lowest bit.

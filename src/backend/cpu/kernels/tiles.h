@@ -56,7 +56,6 @@ using GroupWeights = blocks::BasicGroup<Words, Floats>;
 
 // Overloads of the helpers in format/blocks.h.
 TERRACE_INLINE Words bits(Words word, int first, int count) { return word >> first & ((1U << count) - 1); }
-TERRACE_INLINE Words byte_fields(Words word, int first, int count) { return fields_of_bytes(word, first, count); }
 TERRACE_INLINE Words signed_byte(Words word) { return as<Words>(as<Ints>(word << 24) >> 24); }
 TERRACE_INLINE Floats times(Floats scale, Words factor) { return scale * to_floats(as<Ints>(factor)); }
 
