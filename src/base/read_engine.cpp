@@ -53,9 +53,9 @@ class RingEngine final : public ReadEngine {
     }
   }
 
-  void wait(std::chrono::milliseconds time) override {
+  bool wait(std::chrono::milliseconds time) override {
     pollfd watched{ring_.ring_fd, POLLIN, 0};
-    poll(&watched, 1, static_cast<int>(time.count()));
+    return poll(&watched, 1, static_cast<int>(time.count())) > 0;
   }
 
  private:
@@ -90,9 +90,11 @@ class ThreadEngine final : public ReadEngine {
     results_.clear();
   }
 
-  void wait(std::chrono::milliseconds time) override {
+  bool wait(std::chrono::milliseconds time) override {
     std::unique_lock lock(mutex_);
-    ended_.wait_for(lock, time, [&] { return !results_.empty(); });
+    const auto any = [&] { return !results_.empty(); };
+    // Even a wait of no time would sleep for the timer's slack.
+    return time.count() == 0 ? any() : ended_.wait_for(lock, time, any);
   }
 
  private:

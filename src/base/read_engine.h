@@ -32,8 +32,8 @@ class ReadEngine {
   virtual void submit() = 0;
   /// Appends those that have ended.
   virtual void reap(std::vector<Result>& results) = 0;
-  /// Returns early if there is something to reap. Other threads may make the other calls meanwhile.
-  virtual void wait(std::chrono::milliseconds time) = 0;
+  /// Returns true as soon as there is something to reap. Other threads may make the other calls meanwhile.
+  virtual bool wait(std::chrono::milliseconds time) = 0;
 };
 
 /// Null where the system refuses io_uring, as most containers do.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <thread>
 
 #include "base/error.h"
 
@@ -95,6 +96,14 @@ void ReadQueue::collect(const std::function<void(const DiskRead&, const std::str
 }
 
 void ReadQueue::wait() const { engine_->wait(std::chrono::milliseconds(10)); }
+
+void ReadQueue::wait_eagerly() const {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  for (; std::chrono::steady_clock::now() < deadline; std::this_thread::yield()) {
+    if (engine_->wait({})) return;
+  }
+  wait();
+}
 
 std::string ReadQueue::stall() const {
   if (pending() == 0 || std::chrono::steady_clock::now() - last_progress_ < kPatience) return {};

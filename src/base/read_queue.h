@@ -38,7 +38,7 @@ class ReadMemory {
   std::span<std::byte> bytes_;
 };
 
-/// Any number of reads at once, which end in any order. One thread uses it at a time, but for `wait`.
+/// Any number of reads at once, which end in any order. One thread uses it at a time, but for the waits.
 class ReadQueue {
  public:
   enum class Method { best, threads };
@@ -61,6 +61,8 @@ class ReadQueue {
   void collect(const std::function<void(const DiskRead& read, const std::string& error)>& ended);
   /// Sleeps until there may be something to collect.
   void wait() const;
+  /// Stays awake at first, since waking takes a good part of a small read's time.
+  void wait_eagerly() const;
   /// After `collect`: a line for the user if no read has ended for `kPatience`, and otherwise empty.
   std::string stall() const;
 

@@ -145,6 +145,13 @@ void Rig::run_step(ops::Step& step, const std::vector<Token>& tokens) {
   std::vector<std::byte> embeddings, ngrams;
   step.embeddings = gather(operation_.embeddings, embeddings);
   step.ngrams = gather(operation_.ngrams, ngrams);
+  // At every other position the rows come late, as from a disk.
+  std::vector<std::byte> late(ngrams.size());
+  step.await_ngrams = {};
+  if (!late.empty() && tokens.front().position % 2 == 1) {
+    step.ngrams.data = late.data();
+    step.await_ngrams = [&] { std::ranges::copy(ngrams, late.begin()); };
+  }
   for (int row = 0; operation_.head && row < step.rows(); ++row) {
     if (tokens[row].position % 3 != 1) step.outputs.push_back(row);
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <thread>
+#include <unordered_set>
 
 #include "base/read_queue.h"
 #include "model/ngram_table.h"
@@ -30,13 +31,16 @@ class NgramReader {
     int64_t row, place;
   };
 
-  /// Lists the rows that the cache lacks, equal ones together, and copies the others to `out` if there is one.
+  /// Lists the rows that are neither cached nor under way, equal ones together, and copies the others to `out` if there
+  /// is one.
   void list_misses(std::span<const int64_t> rows, std::byte* out);
   /// Starts as many as there is room for, from `next` on, and returns the first that is left.
   std::vector<Miss>::iterator start_reads(std::vector<Miss>::iterator next);
-  /// Waits for what `expect` has started.
-  void settle();
-  /// Returns the first error, or nothing.
+  /// Waits for what `expect` has started. Returns an error only if the disk does not answer.
+  std::string settle();
+  /// Takes in the reads that have ended. Returns the first error of a miss, or nothing.
+  std::string collect(std::byte* out);
+  /// Returns the same. Only a thread that reads ahead has a `stop`.
   std::string read_misses(std::byte* out, const std::stop_token& stop = {});
 
   const NgramTable& table_;
@@ -46,6 +50,7 @@ class NgramReader {
   ReadMemory memory_;
   ReadQueue queue_;
   std::vector<std::byte*> free_rooms_;
+  std::unordered_set<int64_t> under_way_;
   std::vector<Miss> misses_;
   int64_t reads_ = 0;
   std::jthread ahead_;  ///< has all of the above to itself while it runs

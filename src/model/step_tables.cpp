@@ -51,7 +51,12 @@ void StepTables::gather(std::span<const Input> inputs, ops::Step& step) {
   } else {
     for (int row = 0; row < rows; ++row) gather_row(row, 0);
   }
-  if (disk_) read_from_disk(inputs);
+  step.await_ngrams = {};
+  if (!disk_) return;
+  list_disk_rows(inputs);
+  if (step.path == ops::Path::prompt) return read_from_disk();
+  disk_->expect(table_rows_);
+  step.await_ngrams = [this] { read_from_disk(); };
 }
 
 void StepTables::expect(std::span<const int32_t> sequence, std::span<const int32_t> guesses) {
@@ -59,27 +64,30 @@ void StepTables::expect(std::span<const int32_t> sequence, std::span<const int32
   const std::span<const int32_t> hashed = sequence.last(std::min(sequence.size(), table_->hash.multipliers.size()));
   std::vector<int32_t> tokens(hashed.begin(), hashed.end());
   tokens.insert(tokens.end(), guesses.begin(), guesses.end());
-  table_rows_.clear();
-  list_table_rows(tokens);
-  disk_->expect(table_rows_);
+  coming_rows_.clear();
+  list_table_rows(tokens, coming_rows_);
+  disk_->expect(coming_rows_);
 }
 
-void StepTables::list_table_rows(std::span<const int32_t> tokens) {
-  for (int head = 0; head < table_->hash.heads(); ++head) table_rows_.push_back(table_->hash.row(tokens, head));
+void StepTables::list_table_rows(std::span<const int32_t> tokens, std::vector<int64_t>& rows) const {
+  for (int head = 0; head < table_->hash.heads(); ++head) rows.push_back(table_->hash.row(tokens, head));
 }
 
-void StepTables::read_from_disk(std::span<const Input> inputs) {
+void StepTables::list_disk_rows(std::span<const Input> inputs) {
   table_rows_.clear();
-  for (const std::span<const int32_t> tokens : prefixes_) list_table_rows(tokens);
-  disk_->read(table_rows_, ngrams_.data());
+  for (const std::span<const int32_t> tokens : prefixes_) list_table_rows(tokens, table_rows_);
 
-  table_rows_.clear();
+  coming_rows_.clear();
   for (const auto& [run, sequence] : inputs) {
     const int64_t end = run.position + run.count;
     for (int64_t i = 1; i <= run.count && end + i <= std::ssize(sequence); ++i)
-      list_table_rows(sequence.first(end + i));
+      list_table_rows(sequence.first(end + i), coming_rows_);
   }
-  if (!table_rows_.empty()) disk_->expect(table_rows_);
+}
+
+void StepTables::read_from_disk() {
+  disk_->read(table_rows_, ngrams_.data());
+  if (!coming_rows_.empty()) disk_->expect(coming_rows_);
 }
 
 void StepTables::gather_row(int64_t row, int thread) {

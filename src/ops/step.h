@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -82,6 +83,9 @@ struct Step {
   /// attends. So a run may start after tokens that another run of the step brings. Within one list, no place is both
   /// read and written.
   std::vector<PageCopy> shares = {}, keeps = {};
+
+  /// If set, `ngrams` are still on their way, and the operation that reads them calls this first. It may fail.
+  std::function<void()> await_ngrams = {};
 
   int rows() const { return embeddings.rows; }
   /// The rows that reach feed-forward blocks.

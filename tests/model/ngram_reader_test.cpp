@@ -55,6 +55,7 @@ TEST_P(TableReading, ReadsNoRowTwiceAndNoneThatWasExpected) {
   // A few need no thread.
   const std::vector<int64_t> few = some_rows(40);
   reader_.expect(few);
+  reader_.expect(few);
   distinct.insert(few.begin(), few.end());
   EXPECT_EQ(reader_.count_reads(), std::ssize(distinct));
   read(few);

@@ -294,6 +294,7 @@ struct SimulatedRuntime : gpu::Runtime {
     real->launch(kernel, shape, arguments, ended);
   }
   std::function<void()> record(const std::function<void()>& work) override { return real->record(work); }
+  void interject(std::function<void()> action) override { real->interject(std::move(action)); }
   void finish() override { real->finish(); }
 
   std::unique_ptr<Runtime> real = gpu::open_sim("sm_90", gpu::MatrixUse::none);

@@ -78,6 +78,7 @@ class NgramInjection final : public ops::Injection, Operation {
 
   void apply(const ops::Step& step, const ops::Residual& residual) override {
     const int rows = step.rows(), width = value_.rows;
+    if (step.await_ngrams) step.await_ngrams();
     context_.for_rows(rows, key_.columns, [&](int row) {
       dequantise(step.ngrams.slice(row, 1), entries_[row]);
       entries_operand_.set(row, entries_[row]);

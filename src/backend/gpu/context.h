@@ -110,6 +110,12 @@ class Context {
   std::byte* inbox() const { return steps_->inbox(); }
   void begin(const ops::Step& step);
   const SentStep& step() const { return step_; }
+  /// Launches after this one are queued only once the step's late n-gram rows have come.
+  void await_ngrams() const {
+    runtime_->interject([this] { steps_->await_ngrams(); });
+  }
+  /// After the step.
+  void check_ngrams() const { steps_->check_ngrams(); }
 
   ops::Rows make_rows(int width);
   /// The forms of `rows` that products on `path` read.

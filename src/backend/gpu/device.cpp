@@ -1,7 +1,6 @@
 #include "backend/gpu/device.h"
 
 #include <map>
-#include <tuple>
 #include <utility>
 
 #include "backend/gpu/ferry.h"
@@ -20,8 +19,16 @@ constexpr size_t kMostPlans = 96;
 /// Many shapes of several runs come only once or twice, and recording costs more than a few steps lose without it.
 constexpr int kStepsBeforeRecording = 3;
 
-/// `draft`, rows, runs, outputs, whether traced, and the tuning's revision.
-using Shape = std::tuple<bool, int, size_t, size_t, bool, int64_t>;
+/// All that a step's launches depend on.
+struct Shape {
+  bool draft;
+  int rows;
+  size_t runs, outputs;
+  bool late_ngrams, traced;
+  int64_t tuning_revision;
+
+  auto operator<=>(const Shape&) const = default;
+};
 
 /// The launches of one kind of step.
 struct Plan {
@@ -111,6 +118,7 @@ class GpuDevice final : public ops::Device {
     } else {
       unfinished_ = true;
     }
+    context_.check_ngrams();
     if (times_ != nullptr) add_times(step.path, plan.stages);
   }
 
@@ -224,8 +232,13 @@ class GpuDevice final : public ops::Device {
   }
 
   Shape shape_of(const ops::Step& step) const {
-    const int64_t revision = policy_.tuning ? policy_.tuning->revision() : 0;
-    return {step.draft, step.rows(), step.runs.size(), step.outputs.size(), times_ != nullptr, revision};
+    return {.draft = step.draft,
+            .rows = step.rows(),
+            .runs = step.runs.size(),
+            .outputs = step.outputs.size(),
+            .late_ngrams = step.await_ngrams != nullptr,
+            .traced = times_ != nullptr,
+            .tuning_revision = policy_.tuning ? policy_.tuning->revision() : 0};
   }
 
   /// With an expert cache a kernel waits for the host, which then had better make no calls to the driver.

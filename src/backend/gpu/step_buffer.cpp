@@ -1,6 +1,7 @@
 #include "backend/gpu/step_buffer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -42,10 +43,17 @@ SentStep StepBuffer::send(const ops::Step& step, int reached_pages) {
   SentStep sent{.outputs = static_cast<int>(step.outputs.size()),
                 .guesses = step.draft && step.path == ops::Path::decode};
   used_ = 0;
+  ngram_failure_ = nullptr;
   const bool has_rows_elsewhere = step.embeddings.data != nullptr && step.embeddings.data != inbox();
   std::copy_n(step.embeddings.data, has_rows_elsewhere ? step.embeddings.bytes() : 0,
               append(step.embeddings.bytes(), sent.embeddings));
-  std::copy_n(step.ngrams.data, step.ngrams.bytes(), append(step.ngrams.bytes(), sent.ngrams));
+  std::byte* ngrams = append(step.ngrams.bytes(), sent.ngrams);
+  late_step_ = step.await_ngrams ? &step : nullptr;
+  if (late_step_ != nullptr) {
+    sent.ngrams = late_ngrams_ = ngrams;
+  } else {
+    std::copy_n(step.ngrams.data, step.ngrams.bytes(), ngrams);
+  }
   std::ranges::copy(step.outputs, append(std::ssize(step.outputs), sent.layout.outputs));
   std::ranges::copy(step.sources, append(std::ssize(step.sources), sent.sources));
   std::ranges::copy(step.shares, append(std::ssize(step.shares), sent.shares));
@@ -69,6 +77,19 @@ SentStep StepBuffer::send(const ops::Step& step, int reached_pages) {
   }
   runtime_.copy(device_, host_.get(), used_);
   return sent;
+}
+
+void StepBuffer::await_ngrams() noexcept try {
+  const ops::Step* step = std::exchange(late_step_, nullptr);
+  if (step == nullptr) return;
+  step->await_ngrams();
+  std::copy_n(step->ngrams.data, step->ngrams.bytes(), late_ngrams_);
+} catch (...) {
+  ngram_failure_ = std::current_exception();
+}
+
+void StepBuffer::check_ngrams() {
+  if (ngram_failure_) std::rethrow_exception(std::exchange(ngram_failure_, nullptr));
 }
 
 }  // namespace terrace::gpu

@@ -75,6 +75,7 @@ class NgramInjection final : public ops::Injection {
 
   void apply(const ops::Step& step, const ops::Residual& residual) override {
     Batch streams = settle(step, residual);
+    if (step.await_ngrams) step.await_ngrams();
     const Batch entries = dequantised(step.ngrams);
     const Batch keys = multiply(threads_, w_.key, entries), values = multiply(threads_, w_.value, entries);
     for (size_t t = 0; const Token& token : tokens_of(step)) {

@@ -35,6 +35,7 @@ class Ngram final : public ops::Injection {
 
   void apply(const ops::Step& step, const ops::Residual& residual) override {
     const Buffers buffers = context_.buffers_for(*this, step.path);
+    if (step.await_ngrams) context_.await_ngrams();
     unpack_rows(context_, step.ngrams, context_.step().ngrams, buffers.entries);
     multiply(context_, "ngram", projections_, {buffers.entries, step.rows()}, buffers.projected);
 

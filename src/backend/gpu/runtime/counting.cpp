@@ -33,6 +33,7 @@ class CountingRuntime final : public Runtime {
   }
 
   std::function<void()> record(const std::function<void()>& work) override { return work; }
+  void interject(std::function<void()> action) override { action(); }
   void finish() override {}
 
  private:

@@ -140,7 +140,7 @@ class CudaRuntime final : public Runtime {
   std::function<void()> record(const std::function<void()>& work) override {
     select();
     recorded_ = 0;
-    graphs_.clear();
+    parts_.clear();
     begin_recording();
     try {
       work();
@@ -149,10 +149,18 @@ class CudaRuntime final : public Runtime {
       throw;
     }
     keep_graph();
-    return [this, graphs = std::exchange(graphs_, {})] {
+    return [this, parts = std::exchange(parts_, {})] {
       select();
-      for (const auto& graph : graphs) check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
+      for (const auto& part : parts) part();
     };
+  }
+
+  void interject(std::function<void()> action) override {
+    if (!recording_) return action();
+    keep_graph();
+    parts_.push_back(std::move(action));
+    recorded_ = 0;
+    begin_recording();
   }
 
   void finish() override {
@@ -173,7 +181,9 @@ class CudaRuntime final : public Runtime {
   void keep_graph() {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiateWithFlags(&executable, end_recording().get(), 0), "build a graph");
-    graphs_.emplace_back(executable, cudaGraphExecDestroy);
+    parts_.emplace_back([this, graph = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
+    });
     // Left to its first launch, this could wait for an earlier graph that waits for the host.
     check(cudaGraphUpload(executable, stream_), "build a graph");
   }
@@ -189,7 +199,7 @@ class CudaRuntime final : public Runtime {
   Chip chip_;
   bool recording_ = false;
   int recorded_ = 0;
-  std::vector<std::shared_ptr<CUgraphExec_st>> graphs_;  ///< of the recording in hand
+  std::vector<std::function<void()>> parts_;  ///< of the recording in hand
   cudaStream_t stream_ = nullptr;
   std::unordered_map<std::string_view, const void*> kernels_;
 };

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "backend/gpu/runtime/amd_chips.h"
 #include "backend/gpu/runtime/waiting.h"
@@ -139,21 +140,26 @@ class HipRuntime final : public Runtime {
   std::function<void()> record(const std::function<void()>& work) override {
     if (!graphs_) return work;
     select();
-    check(hipStreamBeginCapture(stream_, hipStreamCaptureModeThreadLocal), "record a graph");
+    parts_.clear();
+    begin_recording();
     try {
       work();
     } catch (...) {
-      end_recording();
+      if (recording_) end_recording();
       throw;
     }
-    hipGraphExec_t executable = nullptr;
-    check(hipGraphInstantiate(&executable, end_recording().get(), nullptr, nullptr, 0), "build a graph");
-    const std::shared_ptr<std::remove_pointer_t<hipGraphExec_t>> graph(
-        executable, [](hipGraphExec_t unused) { ignore(hipGraphExecDestroy(unused)); });
-    return [this, graph] {
+    keep_graph();
+    return [this, parts = std::exchange(parts_, {})] {
       select();
-      check(hipGraphLaunch(graph.get(), stream_), "launch a graph");
+      for (const auto& part : parts) part();
     };
+  }
+
+  void interject(std::function<void()> action) override {
+    if (!recording_) return action();
+    keep_graph();
+    parts_.push_back(std::move(action));
+    begin_recording();
   }
 
   void finish() override {
@@ -168,14 +174,29 @@ class HipRuntime final : public Runtime {
   /// The current device belongs to the calling thread. One thread may serve several.
   void select() const { check(hipSetDevice(index_), "select the device"); }
 
+  void begin_recording() {
+    check(hipStreamBeginCapture(stream_, hipStreamCaptureModeThreadLocal), "record a graph");
+    recording_ = true;
+  }
+
+  void keep_graph() {
+    hipGraphExec_t executable = nullptr;
+    check(hipGraphInstantiate(&executable, end_recording().get(), nullptr, nullptr, 0), "build a graph");
+    const std::shared_ptr<std::remove_pointer_t<hipGraphExec_t>> graph(
+        executable, [](hipGraphExec_t unused) { ignore(hipGraphExecDestroy(unused)); });
+    parts_.emplace_back([this, graph] { check(hipGraphLaunch(graph.get(), stream_), "launch a graph"); });
+  }
+
   std::shared_ptr<std::remove_pointer_t<hipGraph_t>> end_recording() {
+    recording_ = false;
     hipGraph_t graph = nullptr;
     check(hipStreamEndCapture(stream_, &graph), "record a graph");
     return {graph, [](hipGraph_t unused) { ignore(hipGraphDestroy(unused)); }};
   }
 
   int index_;
-  bool graphs_;
+  bool graphs_, recording_ = false;
+  std::vector<std::function<void()>> parts_;  ///< of the recording in hand
   bool unified_ = false;
   Chip chip_;
   hipStream_t stream_ = nullptr;

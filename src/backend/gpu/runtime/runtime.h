@@ -80,6 +80,8 @@ class Runtime {
                       uint64_t* ended) = 0;
   /// Records the launches that `work` makes without running them, and returns a function that queues them.
   virtual std::function<void()> record(const std::function<void()>& work) = 0;
+  /// Calls `action` between two launches, while the device runs the earlier ones. A recording does so at each replay.
+  virtual void interject(std::function<void()> action) = 0;
   /// Waits for everything queued.
   virtual void finish() = 0;
 };

@@ -99,6 +99,10 @@ class SimRuntime final : public Runtime {
     };
   }
 
+  void interject(std::function<void()> action) override {
+    recording_ ? recording_->push_back(std::move(action)) : action();
+  }
+
   void finish() override {}
 
  private:
