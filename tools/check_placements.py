@@ -83,7 +83,9 @@ class Runner:
         if ((cached or placement.disk) and kept_bytes == 0) or (placement.pages_in_ram and plan["kv_resident"] == 0):
             return None
         if cached:
-            options += ["--vram", f"{(plan['vram_least_bytes'] + kept_bytes) >> 10}K"]
+            # Cards of one size share a budget equally, whatever each needs.
+            least_bytes = placement.cards * max(card["vram_least_bytes"] for card in plan["cards"])
+            options += ["--vram", f"{(least_bytes + kept_bytes) >> 10}K"]
         options += PATHS[path]
         if placement.disk:
             options += ["--ram", f"{(self.least_ram(options) + kept_bytes) >> 10}K"]
