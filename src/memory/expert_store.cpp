@@ -1,7 +1,6 @@
 #include "memory/expert_store.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <mutex>
 #include <numeric>
@@ -11,6 +10,7 @@
 #include "base/stopwatch.h"
 #include "memory/speed_trial.h"
 #include "memory/store_slots.h"
+#include "memory/store_wishes.h"
 #include "memory/stored_experts.h"
 
 namespace terrace {
@@ -27,7 +27,9 @@ constexpr int kRowsForSweep = 16;
 constexpr int kFillingDepth = 96;
 /// A device's cache may send for an expert only while fewer reads than this are under way.
 constexpr int kQuietDepth = 6;
-constexpr int kMostGuessedExperts = 16, kReviewedSlots = 256;
+/// Likewise a guess. Four experts nearly fill a disk, and more would only hold up what is needed first.
+constexpr int kGuessingDepth = 12;
+constexpr int kReviewedSlots = 256;
 
 class DiskStore final : public ops::ExpertStore {
  public:
@@ -101,12 +103,7 @@ class DiskStore final : public ops::ExpertStore {
     guesses_ = kind == StepKind::decode && options_.guesses.value_or(trial_.is_on());
     step_time_ = {};
     books_.review(kReviewedSlots);
-    for (int l = 0; kind == StepKind::prompt && l < std::ssize(views_); ++l) {
-      const Layer& layer = stored_.layers()[l];
-      if (layer.draft || int64_t{rows} * layer.used < int64_t{kRowsForSweep} * layer.count()) continue;
-      for (int expert = 0; expert < layer.count(); ++expert) wishes_.push_back({l, expert});
-    }
-    read_ahead();
+    if (kind == StepKind::prompt) begin_prompt();
   }
 
   bool visit(int layer, std::span<const int32_t> wanted, const Use& use) override {
@@ -114,11 +111,10 @@ class DiskStore final : public ops::ExpertStore {
     if (!failure_.empty()) return false;
     collect();
     stop_reading_ahead(layer);
+    if (kind_ == StepKind::decode) wishes_.settle(layer, wanted);
     Visit visit(*this, layer, wanted, lock);
     while (failure_.empty() && visit.start_reads()) {
-      // A guess must not hold up what is needed for certain.
-      if (kind_ == StepKind::prompt || !visit.is_reading()) read_ahead();
-      queue_.submit();
+      read_ahead();
       if (!visit.use_group(use)) await(lock);
       collect();
     }
@@ -131,8 +127,7 @@ class DiskStore final : public ops::ExpertStore {
     const Lock lock(mutex_);
     collect();
     stop_reading_ahead(layer);
-    while (!wishes_.empty() && wishes_.front().layer == layer) wishes_.pop_front();
-    for (auto expert = wanted.rbegin(); expert != wanted.rend(); ++expert) wishes_.push_front({layer, *expert});
+    wishes_.wish(layer, wanted);
     let_go([&](const Ahead& ahead) {
       return ahead.id.layer == layer && std::ranges::count(wanted, ahead.id.expert) == 0;
     });
@@ -141,26 +136,20 @@ class DiskStore final : public ops::ExpertStore {
 
   bool wants_guesses() const override { return guesses_; }
 
-  /// A row's first choice is the surest, so those of all rows go first.
-  void guess(int layer, std::span<const float> logits) override {
-    const Layer& own = stored_.layers()[layer];
-    const auto rows = static_cast<int>(std::ssize(logits) / own.count());
-    std::vector<int32_t> choices(int64_t{rows} * own.used), order(own.count());
-    for (int row = 0; row < rows; ++row) {
-      const std::span<const float> scores = logits.subspan(int64_t{row} * own.count(), own.count());
-      if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); })) return;
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::partial_sort(order, order.begin() + own.used, std::greater{}, [&](int e) { return scores[e]; });
-      for (int k = 0; k < own.used; ++k) choices[k * rows + row] = order[k];
-    }
-
+  void guess(int from, int layer, std::span<const ops::ExpertGuess> guesses) override {
     const Lock lock(mutex_);
-    wishes_.clear();
-    for (const int32_t expert : choices) {
-      const ExpertId id{layer, expert};
-      if (std::ssize(wishes_) == kMostGuessedExperts) break;
-      if (is_wanting(id) && std::ranges::count(wishes_, id) == 0) wishes_.push_back(id);
-    }
+    stop_reading_ahead(from);
+    missing_.clear();
+    std::ranges::copy_if(guesses, std::back_inserter(missing_), [&](const ops::ExpertGuess& guess) {
+      return is_wanting({layer, guess.expert});
+    });
+    wishes_.guess(layer, layer - from, stored_.layers()[layer].used, missing_);
+  }
+
+  void tend() override {
+    const Lock lock(mutex_);
+    collect();
+    read_ahead();
   }
 
   void end_step(std::span<const ops::ExpertUse> uses) override {
@@ -206,6 +195,19 @@ class DiskStore final : public ops::ExpertStore {
   void release(ExpertId id) override {
     const Lock lock(mutex_);
     books_.release(books_.slot_of(stored_.number(id)));
+  }
+
+  void offer(const std::function<void(ExpertId, bool)>& changed) override {
+    const Lock lock(mutex_);
+    books_.offer();
+    books_.tell_offers([&](int number, bool is_offered) { changed(stored_.id(number), is_offered); });
+  }
+
+  void note_fetched(ExpertId id) override {
+    set_on_device(id, true);
+    const Lock lock(mutex_);
+    ++traffic().hits;
+    count_decode_use(stored_.number(id));
   }
 
   bool has(ExpertId id) const override {
@@ -264,10 +266,6 @@ class DiskStore final : public ops::ExpertStore {
 
     Visit(const Visit&) = delete;
     Visit& operator=(const Visit&) = delete;
-
-    bool is_reading() const {
-      return !absent_.empty() || std::ranges::any_of(held_, [&](const Held& held) { return is_coming(held); });
-    }
 
     /// Returns whether any expert is still to be used.
     bool start_reads() {
@@ -377,8 +375,22 @@ class DiskStore final : public ops::ExpertStore {
     });
   }
 
+  void begin_prompt() {
+    books_.withdraw_offers();
+    for (int l = 0; l < std::ssize(views_); ++l) {
+      const Layer& layer = stored_.layers()[l];
+      if (layer.draft || int64_t{rows_} * layer.used < int64_t{kRowsForSweep} * layer.count()) continue;
+      std::vector<int32_t> all(layer.count());
+      std::iota(all.begin(), all.end(), 0);
+      wishes_.wish(l, all);
+    }
+    read_ahead();
+  }
+
+  /// Also submits the reads that others have started.
   void read_ahead() {
     for (; !wishes_.empty() && failure_.empty(); wishes_.pop_front()) {
+      if (kind_ != StepKind::prompt && queue_.pending() >= kGuessingDepth) break;
       const ExpertId id = wishes_.front();
       if (!is_wanting(id)) continue;
       const int pool = stored_.layers()[id.layer].pool;
@@ -390,7 +402,7 @@ class DiskStore final : public ops::ExpertStore {
 
   /// For the layers before this one.
   void stop_reading_ahead(int layer) {
-    while (!wishes_.empty() && wishes_.front().layer < layer) wishes_.pop_front();
+    wishes_.pass(layer);
     let_go([&](const Ahead& ahead) { return ahead.id.layer < layer; });
   }
 
@@ -423,7 +435,7 @@ class DiskStore final : public ops::ExpertStore {
     if (queue_.pending() == 0) failure_ = "the experts in RAM are all in use";
     const Stopwatch stopwatch;
     lock.unlock();
-    queue_.wait();
+    kind_&& kind_ != StepKind::prompt ? queue_.wait_eagerly() : queue_.wait();
     lock.lock();
     traffic().waiting_seconds += stopwatch.seconds();
     collect();
@@ -450,7 +462,8 @@ class DiskStore final : public ops::ExpertStore {
   bool guesses_ = false;
   Stopwatch step_time_;
   std::string failure_;
-  std::deque<ExpertId> wishes_;  ///< to be read ahead, in order
+  StoreWishes wishes_;
+  std::vector<ops::ExpertGuess> missing_;
   std::vector<Ahead> ahead_;
 };
 

@@ -6,7 +6,7 @@ namespace terrace {
 /// the one before, and the two are compared, so that slow changes in the work or the machine cancel out.
 class SpeedTrial {
  public:
-  static constexpr int kFirstPairs = 16, kStepsPerPair = 16;
+  static constexpr int kFirstPairs = 16, kStepsPerPair = 16, kStepsPerPairOnceClear = 64;
 
   /// Whether the next step takes the option.
   bool is_on() const { return on_; }

@@ -17,12 +17,12 @@ StoreSlots::StoreSlots(std::span<const PoolShape> pools, int experts, int expert
 void StoreSlots::list(int slot) {
   Slot& own = slots_[slot];
   own.rank = own.expert == kNone ? std::numeric_limits<double>::lowest() : ranking_.rank(own.expert);
-  pools_[own.pool].idle.emplace(own.rank, slot);
+  list_of(own).emplace(own.rank, slot);
 }
 
 void StoreSlots::unlist(int slot) {
   const Slot& own = slots_[slot];
-  pools_[own.pool].idle.erase({own.rank, slot});
+  list_of(own).erase({own.rank, slot});
 }
 
 void StoreSlots::hold(int slot) {
@@ -54,6 +54,41 @@ void StoreSlots::vacate(int slot) {
 bool StoreSlots::can_spare(int pool) const {
   const Pool& own = pools_[pool];
   return std::ssize(own.idle) > own.window / 2;
+}
+
+void StoreSlots::set_offered(int slot, bool offered) {
+  hold(slot);
+  slots_[slot].offered = offered;
+  untold_.push_back(slots_[slot].expert);
+  release(slot);
+}
+
+void StoreSlots::offer() {
+  for (Pool& pool : pools_) {
+    const int reserve = 2 * pool.window;
+    const auto withdraw_lowest = [&] { set_offered(pool.offered.begin()->second, false); };
+    while (std::ssize(pool.idle) < reserve && !pool.offered.empty()) withdraw_lowest();
+    while (!pool.idle.empty()) {
+      const auto [rank, slot] = *pool.idle.rbegin();
+      if (expert_in(slot) == kNone) break;
+      if (std::ssize(pool.idle) <= reserve) {
+        if (pool.offered.empty() || pool.offered.begin()->first >= rank) break;
+        withdraw_lowest();
+      }
+      set_offered(slot, true);
+    }
+  }
+}
+
+void StoreSlots::withdraw_offers() {
+  for (int slot = 0; slot < count(); ++slot) {
+    if (slots_[slot].offered) set_offered(slot, false);
+  }
+}
+
+void StoreSlots::tell_offers(const std::function<void(int, bool)>& changed) {
+  for (const int expert : untold_) changed(expert, homes_[expert] != kNone && slots_[homes_[expert]].offered);
+  untold_.clear();
 }
 
 void StoreSlots::rerank(int expert, const std::function<void(StoreRanking&)>& change) {

@@ -42,6 +42,12 @@ class StoreSlots {
   /// For a slot that is held, and whose expert could not be read.
   void vacate(int slot);
 
+  /// An offered slot is no victim. This offers all that have an expert, but for two windows of the lowest ranks.
+  void offer();
+  void withdraw_offers();
+  /// Calls `changed` for the experts whose slots have been offered or withdrawn since the last call.
+  void tell_offers(const std::function<void(int expert, bool is_offered)>& changed);
+
   /// All changes to the ranking go through here.
   void rerank(int expert, const std::function<void(StoreRanking&)>& change);
   const StoreRanking& ranking() const { return ranking_; }
@@ -52,20 +58,26 @@ class StoreSlots {
   struct Slot {
     int pool = 0, expert = kNone, holds = 0;
     double rank = 0;  ///< under which it is listed, while it has no holds
+    bool offered = false;
   };
 
+  using Ranks = std::set<std::pair<double, int>>;
+
   struct Pool {
-    std::set<std::pair<double, int>> idle;  ///< by rank
+    Ranks idle, offered;  ///< the slots without holds
     int window = 0;
   };
 
+  Ranks& list_of(const Slot& slot) { return slot.offered ? pools_[slot.pool].offered : pools_[slot.pool].idle; }
   void list(int slot);
   void unlist(int slot);
+  void set_offered(int slot, bool offered);
 
   StoreRanking ranking_;
   std::vector<Slot> slots_;
   std::vector<Pool> pools_;
-  std::vector<int> homes_;  ///< by expert
+  std::vector<int> homes_;   ///< by expert
+  std::vector<int> untold_;  ///< experts
   int reviewed_ = 0;
 };
 

@@ -35,6 +35,12 @@ struct StoreStatistics {
   std::string method;                      ///< for people
 };
 
+/// An expert that a layer's router chooses for the rows of an earlier layer.
+struct ExpertGuess {
+  int32_t expert;
+  int32_t votes;  ///< from each row: as many as it uses for its first choice, and one for its last
+};
+
 /// Layers are numbered as in `ExpertId`. One thread visits at a time, and another may make the calls for a device's
 /// cache meanwhile.
 ///
@@ -60,18 +66,20 @@ class ExpertStore {
   /// Calls `use` with each of the `wanted` experts once, an ascending group at a time: first those that are in RAM, and
   /// then the others as they arrive. Returns false, and may leave some out, if a read of this step has failed.
   virtual bool visit(int layer, std::span<const int32_t> wanted, const Use& use) = 0;
-  /// By expert. Only those that are being visited or held have data.
+  /// By expert. Only those that are being visited, held or offered are sure to stay where this says.
   virtual std::span<const FeedForwardWeights> experts(int layer) const = 0;
 
   /// Says which experts of a layer the coming visits want, in order. The layers before it are done with.
   virtual void expect(int layer, std::span<const int32_t> wanted) = 0;
   /// Whether this step should `guess`.
   virtual bool wants_guesses() const = 0;
-  /// Before a visit to the layer before: takes this layer's router's `logits` for that one's rows. What they would
-  /// choose is read once that visit has left the disk idle.
-  virtual void guess(int layer, std::span<const float> logits) = 0;
+  /// Takes the choices of `layer` for the rows of the layer `from`, which the step has reached, the most votes first.
+  /// Those of a kind that has mostly been right are read while the disk has time.
+  virtual void guess(int from, int layer, std::span<const ExpertGuess> guesses) = 0;
+  /// Keeps the disk busy between visits.
+  virtual void tend() = 0;
 
-  /// `uses` are those of a prompt step. The visits tell those of other steps.
+  /// `uses` are those of a prompt step. Visits and `note_fetched` tell those of other steps.
   virtual void end_step(std::span<const ExpertUse> uses) = 0;
   /// Fails if a read of this step has failed. The next step tries again.
   virtual void check() const = 0;
@@ -83,6 +91,13 @@ class ExpertStore {
   /// Keeps an expert in place until `release`. False if that cannot be now; one that is missing may then be sent for.
   virtual bool hold(ExpertId id) = 0;
   virtual void release(ExpertId id) = 0;
+
+  /// Right after `begin_step`, but not for a prompt: offers all but the lowest ranks, which then stay in place until
+  /// the next step begins, so that the device can fetch them without asking. Tells what has changed since the last
+  /// call.
+  virtual void offer(const std::function<void(ExpertId id, bool is_offered)>& changed) = 0;
+  /// The device has fetched an offered expert for this step, and keeps it.
+  virtual void note_fetched(ExpertId id) = 0;
 
   // ---- For people, between steps
 

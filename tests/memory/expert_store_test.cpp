@@ -1,5 +1,6 @@
 #include "memory/expert_store.h"
 
+#include <map>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "base/random_text.h"
 #include "format/scratch.h"
 #include "memory/speed_trial.h"
+#include "memory/store_wishes.h"
 
 namespace terrace {
 namespace {
@@ -99,19 +101,47 @@ TEST_P(Store, GivesTheFilesBytesWhileAnotherThreadHoldsExperts) {
       store_->begin_step(is_prompt ? StepKind::prompt : StepKind::decode, step % 8 == 7 ? 1000 : 2);
       for (int layer = 0; layer < kLayers; ++layer) {
         std::vector<int32_t> wanted;
-        std::vector<float> logits;
+        std::vector<ops::ExpertGuess> guesses;
         for (int expert = 0; expert < kExperts; ++expert) {
           if (random() % 6 < (is_prompt ? 5U : 1U)) wanted.push_back(expert);
-          logits.push_back(static_cast<float>(random()));
+          if (random() % 12 == 0) guesses.push_back({expert, 1});
         }
         if (is_prompt) store_->expect(layer, wanted);
-        if (!is_prompt && layer + 1 < kLayers) store_->guess(layer + 1, logits);
+        if (!is_prompt && layer + 1 < kLayers) store_->guess(layer, kLayers - 1, guesses);
         visit(layer, wanted);
       }
       store_->end_step({});
     }
     EXPECT_EQ(store_->statistics().decode.misses > 0, slots < kExperts);
     EXPECT_EQ(store_->statistics().slots, slots > 0 ? kLayers * slots : 8);
+  }
+}
+
+TEST_P(Store, LeavesWhatItOffersInPlaceThroughTheStep) {
+  open(12);
+  std::minstd_rand random;
+  std::map<std::pair<int, int>, ops::FeedForwardWeights> offered;
+  for (int step = 0; step < 40; ++step) {
+    const bool is_prompt = step % 10 == 5;
+    store_->begin_step(is_prompt ? StepKind::prompt : StepKind::decode, 1);
+    if (!is_prompt) {
+      store_->offer([&](ExpertId id, bool is_offered) {
+        offered.erase({id.layer, id.expert});
+        if (is_offered) offered[{id.layer, id.expert}] = store_->experts(id.layer)[id.expert];
+      });
+      EXPECT_EQ(offered.size(), 18) << "all but two windows, of 6 and of 3";
+    }
+    for (int layer = 0; layer < kLayers; ++layer) {
+      std::vector<int32_t> wanted;
+      for (int expert = 0; expert < kExperts; ++expert) {
+        if (random() % 2 == 0) wanted.push_back(expert);
+      }
+      visit(layer, wanted);
+    }
+    for (const auto& [id, expert] : offered) {
+      EXPECT_TRUE(is_prompt || bytes_in(expert) == bytes_in(layers_[id.first].experts[id.second])) << step;
+    }
+    store_->end_step({});
   }
 }
 
@@ -141,10 +171,8 @@ TEST_P(Store, GivesUpFirstWhatStaysOnTheDevice) {
 
 TEST_P(Store, ReadsAGuessOnceAndCountsWhetherItWasRight) {
   open(8);
-  std::vector<float> logits(kExperts);
-  logits[17] = logits[22] = 1;
   store_->begin_step(StepKind::decode, 1);
-  store_->guess(1, logits);
+  store_->guess(0, 1, std::array<ops::ExpertGuess, 2>{{{17, 2}, {22, 1}}});
   visit(0, {0});
   visit(1, {1, 17});
   const ops::StoreStatistics seen = store_->statistics();
@@ -155,10 +183,8 @@ TEST_P(Store, ReadsAGuessOnceAndCountsWhetherItWasRight) {
 TEST_P(Store, FailsOnlyTheStepsThatNeedWhatCannotBeRead) {
   open(8);
   std::filesystem::resize_file(file_.path(), file_.size() - 1);
-  std::vector<float> logits(kExperts);
-  logits.back() = 1;
   store_->begin_step(StepKind::decode, 1);
-  store_->guess(2, logits);
+  store_->guess(1, 2, std::array{ops::ExpertGuess{kExperts - 1, 2}});
   visit(1, {20});
   visit(2, {0, 21});
   store_->check();
@@ -173,6 +199,28 @@ TEST_P(Store, FailsOnlyTheStepsThatNeedWhatCannotBeRead) {
 
   std::filesystem::resize_file(file_.path(), 1000);
   EXPECT_FAILS(open(8), "experts became shorter");
+}
+
+TEST(StoreWishes, TrustEachKindOfGuessByItsOwnRecord) {
+  StoreWishes wishes;
+  const auto step = [&](const std::vector<int32_t>& far_wanted) {
+    wishes.guess(9, 9, 10, std::array<ops::ExpertGuess, 2>{{{1, 10}, {2, 1}}});
+    wishes.guess(1, 1, 10, std::array{ops::ExpertGuess{3, 1}});
+    std::vector<int32_t> listed;
+    for (; !wishes.empty(); wishes.pop_front()) listed.push_back(wishes.front().expert);
+    wishes.settle(1, std::array{3});
+    if (!far_wanted.empty()) wishes.settle(9, far_wanted);
+    wishes.pass(10);
+    return listed;
+  };
+  const auto after_many = [&](const std::vector<int32_t>& far_wanted) {
+    for (int i = 0; i < 200; ++i) step(far_wanted);
+    return step(far_wanted);
+  };
+  EXPECT_THAT(step({1}), testing::ElementsAre(3, 1, 2));
+  EXPECT_THAT(after_many({1}), testing::ElementsAre(3, 1));
+  EXPECT_THAT(after_many({}), testing::ElementsAre(3));
+  EXPECT_THAT(after_many({2}), testing::ElementsAre(3, 2));
 }
 
 TEST(SpeedTrial, FollowsWhicheverWayIsFaster) {

@@ -11,7 +11,10 @@ namespace {
 /// The first two layers can guess each other's experts, and the last is a draft head's.
 class FromDisk : public ScratchTest {
  protected:
-  FromDisk() {
+  explicit FromDisk(const std::vector<Shape>& shapes = {{Q8_0, Q8_0, 32, 18, 3},
+                                                        {Q4_0, Q8_0, 32, 18, 3},
+                                                        {Q8_0, Q4_0, 32, 6, 2, true}})
+      : weights_(32, shapes) {
     const auto for_views = [&](const auto& visit) {
       for (ops::MixtureWeights& layer : weights_.layers) {
         for (auto& [gate, up, down] : layer.experts) {
@@ -30,9 +33,10 @@ class FromDisk : public ScratchTest {
   }
 
   /// Without a `policy`, on the CPU.
-  Stack open_on(std::optional<std::string_view> policy, std::shared_ptr<ops::ExpertStore> store = nullptr) const {
+  Stack open_on(std::optional<std::string_view> policy, std::shared_ptr<ops::ExpertStore> store = nullptr,
+                std::optional<double> link_share = {}) const {
     if (!policy) return {weights_, cpu::open(kCapacity, 2, {}, std::move(store))};
-    const ops::Tiers tiers = store ? tiers_for(weights_, 0.3, std::nullopt) : ops::Tiers{};
+    const ops::Tiers tiers = store ? tiers_for(weights_, 0.3, link_share) : ops::Tiers{};
     return {weights_, gpu::open(gpu_name(), kCapacity, policy_of(*policy), tiers, std::move(store))};
   }
 
@@ -44,7 +48,7 @@ class FromDisk : public ScratchTest {
     return results;
   }
 
-  Weights weights_{32, {{Q8_0, Q8_0, 32, 18, 3}, {Q4_0, Q8_0, 32, 18, 3}, {Q8_0, Q4_0, 32, 6, 2, true}}};
+  Weights weights_;
   std::string content_ = "..";
   std::optional<File> file_;
 };
@@ -73,15 +77,53 @@ TEST_F(FromDisk, AGpuGivesTheSameBytesUnderEveryPolicy) {
   }
 }
 
+TEST_F(FromDisk, TheLinkFetchesWhatTheStoreOffersWhileOtherSlotsChangeHands) {
+  Stack resident = open_on("");
+  for (const std::string_view policy : {"", "handoff=events"}) {
+    const auto store = store_of(20);
+    Stack stack = open_on(policy, store, 1);
+    for (int seed = 0; seed < 24; ++seed) {
+      const Path path = seed == 12 ? Path::prompt : Path::decode;
+      const int rows = path == Path::prompt ? 100 : 1 + seed % 3;
+      ASSERT_EQ(stack.step(path, rows, seed, seed % 5 == 4), resident.step(path, rows, seed, seed % 5 == 4)) << seed;
+    }
+    const ops::TierStatistics seen = stack.statistics();
+    const ops::StoreStatistics::Traffic traffic = store->statistics().decode;
+    EXPECT_GT(seen.over_link, 10) << policy;
+    EXPECT_GT(traffic.misses, 10) << policy;
+    EXPECT_EQ(traffic.hits + traffic.misses, seen.over_link + seen.on_host) << policy;
+  }
+}
+
 TEST_F(FromDisk, GuessesAreRightWhereLayersHaveTheSameInputs) {
   for (const std::optional<std::string_view> policy : {std::optional<std::string_view>(), {""}}) {
-    const auto store = store_of(16);
-    Stack stack = open_on(policy, store);
-    stack.same_inputs = true;
-    for (const int seed : {1, 2, 3}) stack.step(Path::decode, 2, seed);
-    EXPECT_GT(store->statistics().guesses, 2);
-    EXPECT_EQ(store->statistics().right_guesses, store->statistics().guesses);
+    int64_t guesses = 0;
+    // In later steps a guess may reach the cache by itself before it is wanted.
+    for (const int seed : {1, 2, 3}) {
+      const auto store = store_of(16);
+      Stack stack = open_on(policy, store);
+      stack.same_inputs = true;
+      stack.step(Path::decode, 3, seed);
+      guesses += store->statistics().guesses;
+      EXPECT_EQ(store->statistics().right_guesses, store->statistics().guesses);
+    }
+    EXPECT_GT(guesses, 2);
   }
+}
+
+class ManyLayersFromDisk : public FromDisk {
+ protected:
+  ManyLayersFromDisk() : FromDisk(std::vector<Shape>(14, {Q8_0, Q8_0, 32, 18, 3})) {}
+};
+
+TEST_F(ManyLayersFromDisk, AGpuGuessesRightAtEveryDistance) {
+  const auto store = store_of(64);
+  Stack resident = open_on(""), stack = open_on("", store);
+  stack.same_inputs = resident.same_inputs = true;
+  EXPECT_EQ(stack.step(Path::decode, 2, 1), resident.step(Path::decode, 2, 1));
+  const ops::StoreStatistics seen = store->statistics();
+  EXPECT_EQ(seen.right_guesses, seen.guesses);
+  EXPECT_GT(seen.guesses, 8);
 }
 
 TEST_F(FromDisk, ADeviceGoesOnAfterAStepThatCouldNotRead) {

@@ -114,11 +114,32 @@ class Mixture final : public ops::Block, Operation {
     float share;
   };
 
+  /// They start with the chosen, whose numbers are their low halves.
+  const uint64_t* rank_experts(int row) const {
+    uint64_t* ranks = ranks_[row];
+    for (int e = 0; e < router_.rows; ++e) ranks[e] = rank(scores_[row][e], e);
+    std::partial_sort(ranks, ranks + used_, ranks + router_.rows);
+    return ranks;
+  }
+
+  /// From another router's scores.
+  std::span<const ops::ExpertGuess> list_guesses(int rows) {
+    guesses_.clear();
+    for (int row = 0; row < rows; ++row) {
+      const uint64_t* ranks = rank_experts(row);
+      for (int k = 0; k < used_; ++k) {
+        const auto expert = static_cast<int32_t>(ranks[k]);
+        const auto known = std::ranges::find(guesses_, expert, &ops::ExpertGuess::expert);
+        (known != guesses_.end() ? *known : guesses_.emplace_back(ops::ExpertGuess{expert, 0})).votes += used_ - k;
+      }
+    }
+    std::ranges::sort(guesses_, std::greater{}, &ops::ExpertGuess::votes);
+    return guesses_;
+  }
+
   void route(int row) const {
     const float* scores = scores_[row];
-    uint64_t* ranks = ranks_[row];
-    for (int e = 0; e < router_.rows; ++e) ranks[e] = rank(scores[e], e);
-    std::partial_sort(ranks, ranks + used_, ranks + router_.rows);
+    const uint64_t* ranks = rank_experts(row);
     Choice* choices = choices_[row];
     float total = 0;
     for (int k = 0; k < used_; ++k) {
@@ -177,7 +198,7 @@ class Mixture final : public ops::Block, Operation {
     if (step.path == ops::Path::prompt) store.expect(layer_, wanted_);
     if (const Matrix* next = routing_.router_to_guess_with(layer_)) {
       context_.multiply({x_.product(*next, rows, scores_)});
-      store.guess(layer_ + 1, {scores_[0], scores_[rows]});
+      store.guess(layer_, layer_ + 1, list_guesses(rows));
     }
     const bool whole = store.visit(layer_, wanted_, [&](std::span<const int32_t> group) {
       for (const int32_t e : group) {
@@ -203,6 +224,7 @@ class Mixture final : public ops::Block, Operation {
   int layer_;
   std::vector<int> first_slots_;
   std::vector<int32_t> wanted_;
+  std::vector<ops::ExpertGuess> guesses_;
   std::vector<Product> products_;
 
   int64_t rows_ = context_.capacity.rows, slots_ = rows_ * used_;

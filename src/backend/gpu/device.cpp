@@ -24,7 +24,7 @@ struct Shape {
   bool draft;
   int rows;
   size_t runs, outputs;
-  bool late_ngrams, traced;
+  bool late_ngrams, guesses_for_store, traced;
   int64_t tuning_revision;
 
   auto operator<=>(const Shape&) const = default;
@@ -237,6 +237,7 @@ class GpuDevice final : public ops::Device {
             .runs = step.runs.size(),
             .outputs = step.outputs.size(),
             .late_ngrams = step.await_ngrams != nullptr,
+            .guesses_for_store = tiers_ && step.mixed_rows() > 0 && tiers_->guesses_for_store(),
             .traced = times_ != nullptr,
             .tuning_revision = policy_.tuning ? policy_.tuning->revision() : 0};
   }

@@ -18,13 +18,18 @@ class Misses {
         ranked_rows_(carve<int>(shared, task.experts)),
         guesses_(carve<int>(shared, kMostGuesses)),
         carried_(carve<int>(shared, 1)),
-        count_(carve<int>(shared, 1)) {
+        count_(carve<int>(shared, 1)),
+        unfetchable_(carve<int>(shared, 1)) {
     for (int expert = thread(); expert < task.experts; expert += threads()) rows_[expert] = priorities_[expert] = 0;
-    if (thread() == 0) *count_ = 0;
+    if (thread() == 0) *count_ = *unfetchable_ = 0;
   }
 
-  TERRACE_DEVICE void add(int expert) const {
-    if (count_up(rows_ + expert) == 0) listed_[count_up(count_)] = expert;
+  TERRACE_DEVICE void add(int expert, bool fetchable) const {
+    if (count_up(rows_ + expert) > 0) return;
+    listed_[count_up(count_)] = expert;
+    if (fetchable) return;
+    priorities_[expert] = -1;
+    count_up(unfetchable_);
   }
 
   /// By one team, beside `add`. Guesses count only once the depot has some of them, which shows that they are fresh.
@@ -36,9 +41,10 @@ class Misses {
     if (lane() == 0) *carried_ = carried;
   }
 
-  /// The link takes the first: those in the depot, and then those with the most rows, which cost the host most.
+  /// The link takes the first: those in the depot, and then those with the most rows, which cost the host most. Those
+  /// that it cannot fetch are the last.
   TERRACE_DEVICE void sort() const {
-    const auto key = [&](int expert) { return (priorities_[expert] << 16 | rows_[expert]) * 1024 - expert; };
+    const auto key = [&](int expert) { return (priorities_[expert] * 65536 + rows_[expert]) * 1024 - expert; };
     for (int index = thread(); index < count(); index += threads()) {
       const int expert = listed_[index], own = key(expert);
       int rank = 0;
@@ -50,6 +56,7 @@ class Misses {
   }
 
   TERRACE_DEVICE int count() const { return *count_; }
+  TERRACE_DEVICE int fetchable() const { return count() - *unfetchable_; }
   TERRACE_DEVICE int expert(int index) const { return listed_[index]; }
   TERRACE_DEVICE int rank(int expert) const { return ranks_[expert]; }
   TERRACE_DEVICE const int* ranked_rows() const { return ranked_rows_; }
@@ -68,7 +75,7 @@ class Misses {
 
  private:
   int expert_chunks_;
-  int *rows_, *priorities_, *listed_, *ranks_, *ranked_rows_, *guesses_, *carried_, *count_;
+  int *rows_, *priorities_, *listed_, *ranks_, *ranked_rows_, *guesses_, *carried_, *count_, *unfetchable_;
 };
 
 TERRACE_DEVICE void list_miss(const Dispatch& task, int expert, int guess, std::byte* slot, Miss& miss) {
@@ -104,14 +111,16 @@ TERRACE_DEVICE void run(const Dispatch& task, std::byte* shared) {
   }
   TERRACE_KEEP_LOOP
   for (int pair = thread(); pair < layer.pairs(); pair += threads()) {
-    if (const Choice choice = layer.choice(pair); choice.slot == nullptr) misses.add(choice.expert);
+    const Choice choice = layer.choice(pair);
+    if (choice.slot == nullptr) misses.add(choice.expert, task.sources[3 * choice.expert] != nullptr);
   }
   block_sync();
   misses.sort();
   const float carried = misses.carried(1);
   block_sync();
 
-  const int fetches = pool.costs.fetches(misses.ranked_rows(), misses.count(), pool.spares - pool.taken, carried);
+  const int most_fetches = least(pool.spares - pool.taken, misses.fetchable());
+  const int fetches = pool.costs.fetches(misses.ranked_rows(), misses.count(), most_fetches, carried);
   const bool host_has_work = fetches < misses.count(), asks = host_has_work || task.last;
   std::byte* const* spares = task.spares + pool.taken;
   for (int at = 4 * from_last; host_has_work && at < layer.rows * layer.width; at += 4 * threads()) {

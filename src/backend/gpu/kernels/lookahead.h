@@ -4,7 +4,7 @@
 // copied as they are to a depot, which is only a nearer place to fetch from: a wrong or late one changes nothing.
 
 #include "backend/gpu/kernels/fetch.h"
-#include "backend/gpu/kernels/routing.h"
+#include "backend/gpu/kernels/guesser.h"
 
 namespace terrace::gpu::kernels {
 
@@ -18,95 +18,8 @@ TERRACE_DEVICE int carried_chunks(const Depot& depot, uint32_t ticket) {
   return static_cast<int>(~team_max(~first_missing));
 }
 
-/// Works out the guesses in a block's shared memory, for as many rows as it has teams.
-class Guesser {
- public:
-  TERRACE_DEVICE Guesser(const NextLayer& next, int rows, std::byte* shared)
-      : next_(next),
-        rows_(least(rows, teams())),
-        pitch_(round_up(next.experts, 4)),
-        keys_(carve<uint32_t>(shared, rows_ * pitch_)),
-        wanted_(carve<int>(shared, threads())),
-        votes_(carve<int>(shared, threads())),
-        guesses_(carve<int>(shared, kMostGuesses)) {}
-
-  TERRACE_DEVICE const int* guess(const RouterLogits& logits) const {
-    read(logits);
-    block_sync();
-    if (team() < rows_) choose(team());
-    block_sync();
-    if (thread() < pairs()) votes_[thread()] = count_votes(thread());
-    block_sync();
-    if (thread() < pairs() && votes_[thread()] > 0) {
-      int rank = 0;
-      TERRACE_KEEP_LOOP
-      for (int pair = 0; pair < pairs(); ++pair) rank += votes_[pair] > votes_[thread()] ? 1 : 0;
-      if (rank < kMostGuesses) guesses_[rank] = wanted_[thread()];
-    }
-    block_sync();
-    return guesses_;
-  }
-
- private:
-  /// The low bits of a key are its expert, so no two are equal.
-  static constexpr uint32_t kExpertBits = 1023;
-
-  TERRACE_DEVICE int pairs() const { return rows_ * next_.used; }
-
-  TERRACE_DEVICE void read(const RouterLogits& logits) const {
-    TERRACE_KEEP_LOOP
-    for (int at = 4 * thread(); at < rows_ * pitch_; at += 4 * threads()) {
-      const int first = at % pitch_;
-      const Quad values = router_logits(logits, at / pitch_, next_.first_logit + first);
-      Words4 keys;
-      TERRACE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        keys.at[i] = first + i < next_.experts ? (sort_key(values.at[i]) & ~kExpertBits) | (first + i) : 0;
-      }
-      store(keys_ + at, keys);
-    }
-    if (thread() < kMostGuesses) guesses_[thread()] = -1;
-  }
-
-  /// Lists the row's choices in order, with -1 for those that the cache has.
-  TERRACE_DEVICE void choose(int row) const {
-    uint32_t above = ~0U, own = 0;
-    TERRACE_KEEP_LOOP
-    for (int rank = 0; rank < next_.used; ++rank) {
-      uint32_t best = 0;
-      for (int at = 4 * lane(); at < pitch_; at += 4 * 32) {
-        const Words4 keys = load<Words4>(keys_ + row * pitch_ + at);
-        TERRACE_UNROLL
-        for (const uint32_t key : keys.at) best = key < above ? greatest(best, key) : best;
-      }
-      above = team_max(best);
-      own = lane() == rank ? above : own;
-    }
-    const auto expert = static_cast<int>(own & kExpertBits);
-    if (lane() < next_.used) wanted_[row * next_.used + lane()] = next_.slots[expert] == nullptr ? expert : -1;
-  }
-
-  /// An earlier choice is surer, and has more votes. They all go to an expert's first pair, and no two sums are equal.
-  TERRACE_DEVICE int count_votes(int own) const {
-    if (wanted_[own] < 0) return 0;
-    int votes = 0;
-    TERRACE_KEEP_LOOP
-    for (int pair = 0, worth = next_.used; pair < pairs(); ++pair, worth = (worth > 1 ? worth - 1 : next_.used)) {
-      if (wanted_[pair] != wanted_[own]) continue;
-      if (pair < own) return 0;
-      votes += worth;
-    }
-    return votes * threads() + own;
-  }
-
-  const NextLayer& next_;
-  int rows_, pitch_;
-  uint32_t* keys_;
-  int *wanted_, *votes_, *guesses_;
-};
-
 /// By a whole block.
-TERRACE_DEVICE void list_chunks(const Depot& depot, const NextLayer& next, const int* guesses, uint32_t ticket) {
+TERRACE_DEVICE void list_chunks(const Depot& depot, const LaterLayer& next, const int* guesses, uint32_t ticket) {
   if (thread() < kMostGuesses) depot.link->guesses[thread()] = guesses[thread()];
   TERRACE_KEEP_LOOP
   for (int piece = team(); piece < 3 * kMostGuesses && guesses[piece / 3] >= 0; piece += teams()) {

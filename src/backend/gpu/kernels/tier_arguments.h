@@ -102,12 +102,31 @@ struct Carry : Bounds<4, 16> {
   uint64_t patience;  ///< in nanoseconds, for each chunk
 };
 
-/// The layer after this one, whose router was applied to this one's rows.
-struct NextLayer {
+/// A layer after this one, whose router was applied to this one's rows.
+struct LaterLayer {
   const std::byte* const* slots;    ///< null if there is none to guess for
-  const std::byte* const* sources;  ///< by expert, then part
+  const std::byte* const* sources;  ///< by expert, then part; null for those that the link cannot fetch
   int first_logit, experts, used;
   DepotLayout layout;
+};
+
+// ---- Guessing what later layers need from the disk
+
+/// In mapped memory, which the host has zeroed. It is one word, so that the host needs no flag to know it is whole.
+struct PostedGuess {
+  static constexpr int kForLayer = 16;
+  int16_t expert;  ///< or -1
+  int16_t votes;   ///< never 0 once it is posted. See `ops::ExpertGuess`
+};
+
+/// Posts the choices that neither the cache has nor the link can fetch. Grid: (later layer).
+struct Foresee : Bounds<8> {
+  static constexpr const char* kName = "foresee";
+  static constexpr int kMostLayers = 3;
+  RouterLogits logits;
+  int rows;
+  LaterLayer layers[kMostLayers];
+  uint32_t* posted;  ///< a `PostedGuess` each, by layer and then votes
 };
 
 // ---- A layer's misses
@@ -202,13 +221,13 @@ struct Dispatch : Bounds<24> {
   std::byte* const* spares;
   Piece formats[3];                 ///< without addresses
   int64_t offsets[3];               ///< of each part in a slot
-  const std::byte* const* sources;  ///< by expert, then part
+  const std::byte* const* sources;  ///< by expert, then part; null for those that only the host can take
   const float* x;
   float* host_x;
   Placement* host_placements;
   bool last;  ///< of the step, which the host hears of even if it has no work
 
-  TERRACE_INLINE int shared_bytes() const { return (5 * experts + kMostGuesses + 2) * 4; }
+  TERRACE_INLINE int shared_bytes() const { return (5 * experts + kMostGuesses + 3) * 4; }
 };
 
 /// Waits for the host, and takes its results. Grid: one block.
@@ -232,9 +251,9 @@ struct Resolve : Bounds<8, 4> {
   int abreast;
   Depot depot;
   RouterLogits logits;
-  NextLayer next;
+  LaterLayer next;
 };
 
-using TierKernels = List<CopyTable, Fetch, Carry, Dispatch, Collect, Resolve>;
+using TierKernels = List<CopyTable, Fetch, Carry, Foresee, Dispatch, Collect, Resolve>;
 
 }  // namespace terrace::gpu::kernels

@@ -89,7 +89,8 @@ TERRACE_DEVICE void run(const Resolve& task, std::byte* shared) {
     if (block_x() == Resolve::kNoteLogits) note_logits(task.logits, layer.rows, layer.journal.logits);
     return;
   } else if (guesses) {
-    list_chunks(task.depot, task.next, Guesser(task.next, layer.rows, shared).guess(task.logits), ticket + 1);
+    list_chunks(task.depot, task.next, Guesser<kMostGuesses>(task.next, layer.rows, shared).guess(task.logits, true),
+                ticket + 1);
     block_sync();
   }
 

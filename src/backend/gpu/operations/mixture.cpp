@@ -70,7 +70,8 @@ class Mixture final : public ops::Block {
     const int rows = context_.most_rows(path), used = bank_.used;
     // The router has few tiles, so a decode step cuts its rows up to use more of the card.
     const int planes = kernels::RouterLogits::kMostPlanes;
-    const int width = stack_width(router_) + (tiers_ != nullptr ? router_.parts[0].tile_count() * kTileRows : 0);
+    const int later_routers = tiers_ != nullptr ? ExpertTiers::kMostLaterRouters : 0;
+    const int width = stack_width(router_) + later_routers * router_.parts[0].tile_count() * kTileRows;
     return {.logits = {workspace.columns(int64_t{rows} * planes, width), planes, bank_.count, used},
             .hidden = hidden_.take(workspace, path),
             .shared_hidden = shared_hidden_.take(workspace, path),
@@ -87,10 +88,13 @@ class Mixture final : public ops::Block {
   }
 
  private:
-  /// An expert cache may want the next layer's logits too, which follow this one's.
+  /// An expert cache may want later layers' logits too, which follow this one's.
   MatrixStack decode_routers() const {
-    const Matrix* next = tiers_ != nullptr ? tiers_->next_router(layer_) : nullptr;
-    return next != nullptr ? stack_of({router_.parts[0], router_.parts[1], *next}) : router_;
+    static_assert(2 + ExpertTiers::kMostLaterRouters <= MatrixStack::kMost);
+    if (tiers_ == nullptr) return router_;
+    std::vector<Matrix> routers = tiers_->later_routers(layer_);
+    routers.insert(routers.begin(), {router_.parts[0], router_.parts[1]});
+    return stack_of(routers);
   }
 
   void mix_decode(const Operand& x, const Buffers& buffers, const Columns& y) {

@@ -61,6 +61,13 @@ struct ExpertLayer {
 
 using ExpertLayers = std::vector<ExpertLayer>;
 
+/// In one table of every layer's `mapped`: where each starts, and then the table's size, which `copy_table` can take.
+inline std::vector<int> first_sources(const ExpertLayers& layers) {
+  std::vector<int> firsts{0};
+  for (const ExpertLayer& layer : layers) firsts.push_back(firsts.back() + round_up(3 * layer.bank.count, 2));
+  return firsts;
+}
+
 /// The layers of a step.
 struct LayerRange {
   int first = 0, end = 0;
@@ -71,12 +78,12 @@ inline LayerRange range_of(const ExpertLayers& layers, bool draft) {
   return draft ? LayerRange{trunk, static_cast<int>(layers.size())} : LayerRange{0, trunk};
 }
 
-/// Whether this layer's rows can go through the next layer's router too.
-inline bool can_guess_after(const ExpertLayers& layers, int layer) {
-  if (layer + 1 == std::ssize(layers) || layers[layer + 1].draft) return false;
+/// Whether a layer's rows can go through a later layer's router too.
+inline bool can_guess(const ExpertLayers& layers, int layer, int later) {
+  if (later >= std::ssize(layers) || layers[later].draft) return false;
   // The product that takes both routers must give this one the bytes that it has alone.
-  const Matrix &own = layers[layer].router, &next = layers[layer + 1].router;
-  return next.type == own.type && next.inputs == own.inputs && next.tile_count() <= own.tile_count();
+  const Matrix &own = layers[layer].router, &other = layers[later].router;
+  return other.type == own.type && other.inputs == own.inputs && other.tile_count() <= own.tile_count();
 }
 
 /// An expert that a decode step fetched into one of its pool's spare slots.

@@ -18,6 +18,8 @@ constexpr std::chrono::microseconds kNap{50};
 
 /// The host's workers, which are slow to wake, stay awake for longer than this.
 constexpr std::chrono::microseconds kRousingTime{100};
+/// Tending takes the store's lock, which the thread that launches steps needs too.
+constexpr int kPollsPerTending = 64;
 
 template <class Predicate>
 bool spin_until(const Predicate& ready, std::chrono::microseconds time) {
@@ -77,7 +79,12 @@ struct Listener::State {
 
   /// Returns the layer that asked, which is `first` or a later one.
   int await_request(int first) const {
-    const auto ready = [&] { return mailbox->requested_layer() >= first || stopping; };
+    int polls = 0;
+    const auto ready = [&] {
+      if (mailbox->requested_layer() >= first || stopping) return true;
+      if (polls++ % kPollsPerTending == 0) mailbox->tend();
+      return false;
+    };
     if (!spin_with_workers(ready, kStepSpinTime) && !nap_until(ready)) {
       fail("the GPU did not get past layer {} in {} ms", first, patience.count());
     }

@@ -28,7 +28,7 @@ class Lookahead {
 
   const kernels::Depot& depot() const { return depot_; }
   /// Whether this layer's rows go through the next layer's router too.
-  bool guesses_after(int layer) const { return queue_ && can_guess_after(layers_, layer); }
+  bool guesses_after(int layer) const { return queue_ && can_guess(layers_, layer, layer + 1); }
 
   /// Returns whether this step of the trunk guesses.
   bool begin_step() { return guessing_ = queue_ && record_.next_step_guesses(); }

@@ -15,19 +15,14 @@ Mailbox::Mailbox(Runtime& runtime, ExpertLayers layers, int most_rows, std::shar
       store_(std::move(store)),
       most_rows_(most_rows),
       most_pairs_(most_rows * most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.used; })),
-      next_logits_(layers_.size()),
       seconds_(layers_.size()) {
   const int width = most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.gate.inputs; });
-  // Two routers, and between them a tile for the shared expert's gate.
-  const int logits =
-      2 * round_up(most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.count; }), kTileRows) + kTileRows;
   const auto lay_out = [&](std::byte* start) {
     Workspace memory(start);
     flags_ = memory.take<kernels::Flags>(1, 1);
     inputs_ = memory.take<float>(most_rows, width);
     results_ = memory.take<float>(most_pairs_, width);
     placements_ = memory.take<Placement>(most_pairs_, 1);
-    if (store_) logits_ = memory.take<float>(kMostGuessingRows * kernels::RouterLogits::kMostPlanes, logits);
     return memory.used();
   };
   mapped_ = runtime.allocate_host(lay_out(nullptr));
@@ -35,6 +30,7 @@ Mailbox::Mailbox(Runtime& runtime, ExpertLayers layers, int most_rows, std::shar
 
   for (const ExpertLayer& layer : layers_) host_->reserve(layer.experts.front(), most_rows, most_pairs_);
   jobs_.reserve(most_pairs_);
+  if (store_) guesses_.emplace(runtime, layers_, *store_);
 }
 
 uint32_t Mailbox::begin_step(bool draft, int rows) {
@@ -55,7 +51,6 @@ void Mailbox::answer(int layer) const {
 bool Mailbox::device_gave_up() const { return std::atomic_ref(flags_->gave_up).load() != 0; }
 
 void Mailbox::serve(int layer) {
-  const Stopwatch stopwatch;
   const int used = layers_[layer].bank.used;
   const std::span placed(placements_, rows_ * used);
   jobs_.clear();
@@ -64,31 +59,24 @@ void Mailbox::serve(int layer) {
   }
   std::ranges::sort(jobs_, {}, &ops::HostJob::expert);
   if (store_ && !jobs_.empty()) {
-    guess_after(layer);
+    guesses_->deliver();
     compute_from_store(layer);
   } else {
-    host_->compute(layers_[layer].experts, jobs_, inputs_, results_);
+    compute(layer, layers_[layer].experts, jobs_);
   }
   answer(layer);
-  if (!jobs_.empty()) seconds_[layer] = stopwatch.seconds();
 }
 
-float* Mailbox::expect_logits(int layer, const kernels::RouterLogits& logits, int first_next) {
-  next_logits_[layer] = {logits.planes, logits.values.pitch, first_next};
-  return logits_;
+void Mailbox::tend() {
+  if (!guesses_ || !guesses_->is_guessing()) return;
+  guesses_->deliver();
+  store_->tend();
 }
 
-/// The device is waiting for this layer, so it cannot overwrite the logits.
-void Mailbox::guess_after(int layer) {
-  const auto [planes, pitch, first] = next_logits_[layer];
-  if (planes == 0 || rows_ > kMostGuessingRows || !store_->wants_guesses()) return;
-  const int experts = layers_[layer + 1].bank.count;
-  summed_logits_.assign(int64_t{rows_} * experts, 0);
-  for (int plane = 0; plane < rows_ * planes; ++plane) {
-    float* sums = &summed_logits_[int64_t{plane / planes} * experts];
-    std::transform(sums, sums + experts, logits_ + int64_t{plane} * pitch + first, sums, std::plus{});
-  }
-  store_->guess(layer + 1, summed_logits_);
+void Mailbox::compute(int layer, std::span<const ops::FeedForwardWeights> experts, std::span<const ops::HostJob> jobs) {
+  const Stopwatch stopwatch;
+  host_->compute(experts, jobs, inputs_, results_);
+  if (!jobs.empty()) seconds_[layer] += stopwatch.seconds();
 }
 
 /// If a read fails, the device goes on with old results, and the step fails at its end.
@@ -101,13 +89,13 @@ void Mailbox::compute_from_store(int layer) {
     group_jobs_.clear();
     std::ranges::copy_if(jobs_, std::back_inserter(group_jobs_),
                          [&](const ops::HostJob& job) { return std::ranges::binary_search(group, job.expert); });
-    host_->compute(store_->experts(layer), group_jobs_, inputs_, results_);
+    compute(layer, store_->experts(layer), group_jobs_);
   });
 }
 
-HostSpeed Mailbox::measure_host(int layer) {
+HostSpeed Mailbox::measure_host(const ExpertLayer& sample) {
   constexpr int kRounds = 9, kSeveral = 3;
-  const ExpertBank& bank = layers_[layer].bank;
+  const ExpertBank& bank = sample.bank;
   // Each call takes other experts, which are in no cache.
   int next = 0;
   const auto median_seconds = [&](int experts, int rows) {
@@ -118,14 +106,14 @@ HostSpeed Mailbox::measure_host(int layer) {
         jobs_.push_back({(next + job / rows) % bank.count, job % rows, job});
       next += experts;
       const Stopwatch stopwatch;
-      host_->compute(layers_[layer].experts, jobs_, inputs_, results_);
+      host_->compute(sample.experts, jobs_, inputs_, results_);
       time = std::max(stopwatch.seconds(), 1e-9);
     }
     std::ranges::sort(times);
     return times[kRounds / 2];
   };
 
-  const int experts = std::min(kSeveral, bank.used), rows = std::min(kSeveral, most_rows_);
+  const int experts = std::min({kSeveral, bank.used, bank.count}), rows = std::min(kSeveral, most_rows_);
   const double several = median_seconds(experts, 1), one = median_seconds(1, 1), shared = median_seconds(1, rows);
   const double mean = several / experts;
   const double expert = experts > 1 ? std::clamp((several - one) / (experts - 1), mean / 2, mean) : mean;

@@ -106,16 +106,15 @@ void Mover::collect(bool all, const std::function<void(const Job&)>& whole) {
   left_over_ = retired_ < started_;
 }
 
-double Mover::measure_link(std::span<std::byte* const> empty) {
+double Mover::measure_link(const ExpertLayer& sample, std::span<std::byte* const> empty) {
   constexpr int kMoves = 24, kAttempts = 3;
-  const ExpertLayer& layer = layers_.front();
-  const int count = std::min(kMoves, layer.bank.count);
-  Grid grid = layer.fetch_grid();
+  const int count = std::min(kMoves, sample.bank.count);
+  Grid grid = sample.fetch_grid();
   grid.y = std::min(grid.y, static_cast<int>(empty.size()));
   double best = 3600;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     for (int i = 0; i < count; ++i) {
-      moves_[i] = layer.move(&layer.mapped[3 * ((attempt * count + i) % layer.bank.count)], empty[i % grid.y]);
+      moves_[i] = sample.move(&sample.mapped[3 * ((attempt * count + i) % sample.bank.count)], empty[i % grid.y]);
     }
     const Stopwatch stopwatch;
     launch_on(*queue_, kernels::Fetch{.moves = moves_, .count = count, .abreast = grid.y}, grid,
@@ -123,7 +122,7 @@ double Mover::measure_link(std::span<std::byte* const> empty) {
     queue_->finish();
     best = std::min(best, stopwatch.seconds());
   }
-  return static_cast<double>(count * layer.slot_bytes()) / best;
+  return static_cast<double>(count * sample.slot_bytes()) / best;
 }
 
 }  // namespace terrace::gpu

@@ -33,8 +33,8 @@ class Mover {
   /// Calls `whole` for each job that has ended since the last call. With `all` it starts and waits for every job.
   void collect(bool all, const std::function<void(const Job&)>& whole);
 
-  /// Bytes a second that a decode step's fetches reach. The experts are pinned, and the first layer's fit in `empty`.
-  double measure_link(std::span<std::byte* const> empty);
+  /// Bytes a second that a decode step's fetches reach. The sample's experts are pinned, and fit in `empty`.
+  double measure_link(const ExpertLayer& sample, std::span<std::byte* const> empty);
 
  private:
   int place(int64_t number) const { return static_cast<int>(number % std::ssize(jobs_)); }

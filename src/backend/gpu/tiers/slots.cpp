@@ -224,6 +224,7 @@ void ExpertSlots::note(ops::StepKind kind, std::span<const ops::ExpertUse> uses,
   if (kind != ops::StepKind::prompt) count_demand(uses, arrivals);
   arrived_.clear();
   for (const auto& [id, spare] : arrivals) {
+    if (feed_ != nullptr) feed_->note_arrival(id);
     if (entry(id) != nullptr) continue;
     Expert& own = experts_[id.layer][id.expert];
     if (own.home == nullptr && !own.waiting) arrived_.push_back(id);

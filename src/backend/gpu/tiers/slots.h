@@ -28,7 +28,7 @@ class ExpertSlots {
 
   /// See `Mover` for `pause`.
   void connect(bool pinned, const uint32_t* pause);
-  double measure_link() { return mover().measure_link(pools_.front().empty); }
+  double measure_link(const ExpertLayer& sample) { return mover().measure_link(sample, pools_[sample.pool].empty); }
 
   const Tables& on_device() const { return tables_.device; }
   const std::byte* slot(int layer, int expert) const { return tables_.host.slots[layer][expert]; }

@@ -36,15 +36,50 @@ void StoreFeed::connect(bool may_pin) {
   store_.fill();
   if (may_pin) pin_ = context_.runtime().pin(memory_);
   for (ExpertLayer& layer : layers_) layer.mapped.resize(pinned() ? 3 * layer.bank.count : 0);
+  if (!pinned()) return;
+  first_sources_ = first_sources(layers_);
+  const size_t bytes = first_sources_.back() * sizeof(std::byte*);
+  offers_ = context_.runtime().allocate_host(bytes);
+  std::fill_n(offers_.get(), bytes, std::byte{});
+}
+
+std::array<const std::byte*, 3> StoreFeed::pinned_parts(const ops::FeedForwardWeights& expert) const {
+  const auto pinned = [this](const MatrixView& view) { return pin_.get() + (view.data - memory_.data()); };
+  return {pinned(expert.gate), pinned(expert.up), pinned(expert.down)};
+}
+
+void StoreFeed::send_offers(const std::byte** sources) {
+  auto* offers = reinterpret_cast<const std::byte**>(offers_.get());
+  bool changed = false;
+  store_.offer([&](ops::ExpertId id, bool is_offered) {
+    const auto parts =
+        is_offered ? pinned_parts(store_.experts(id.layer)[id.expert]) : std::array<const std::byte*, 3>{};
+    std::ranges::copy(parts, offers + first_sources_[id.layer] + 3 * id.expert);
+    changed = true;
+  });
+  if (changed) copy_table(context_.runtime(), sources, offers, first_sources_.back() * int64_t{sizeof(std::byte*)});
+}
+
+ExpertLayer StoreFeed::sample_like(const ExpertLayer& layer) const {
+  const auto [gate, up, down] = layer.parts(0);
+  const int64_t expert_bytes = gate.bytes() + up.bytes() + down.bytes();
+  ExpertLayer sample = layer;
+  sample.bank.count = std::min(layer.bank.count, static_cast<int>(std::ssize(memory_) / expert_bytes));
+  sample.mapped.clear();
+  const std::byte* next = memory_.data();
+  for (ops::FeedForwardWeights& expert : std::span(sample.experts).first(sample.bank.count)) {
+    for (MatrixView* view : {&expert.gate, &expert.up, &expert.down})
+      view->data = std::exchange(next, next + view->bytes());
+    if (pinned()) std::ranges::copy(pinned_parts(expert), std::back_inserter(sample.mapped));
+  }
+  return sample;
 }
 
 bool StoreFeed::hold(ops::ExpertId id) {
   if (!store_.hold(id)) return false;
   ExpertLayer& layer = layers_[id.layer];
   layer.experts[id.expert] = store_.experts(id.layer)[id.expert];
-  for (int part = 0; pinned() && part < 3; ++part) {
-    layer.mapped[3 * id.expert + part] = pin_.get() + (layer.parts(id.expert)[part].data - memory_.data());
-  }
+  if (pinned()) std::ranges::copy(pinned_parts(layer.experts[id.expert]), &layer.mapped[3 * id.expert]);
   return true;
 }
 

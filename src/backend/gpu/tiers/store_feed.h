@@ -17,17 +17,28 @@ class StoreFeed {
   void connect(bool may_pin);
   bool pinned() const { return pin_ != nullptr; }
 
+  /// Once it is pinned, before a decode step's launches: lists what the store offers in the device's `sources`, by
+  /// layer, expert and part.
+  void send_offers(const std::byte** sources);
+  /// For timings: experts like the layer's, made of whatever bytes the store has.
+  ExpertLayer sample_like(const ExpertLayer& layer) const;
+
   /// If it returns true, the layer's `experts` and `mapped` lead to this expert until `release`.
   bool hold(ops::ExpertId id);
   void release(ops::ExpertId id, bool has_arrived);
+  void note_arrival(ops::ExpertId id) { store_.note_fetched(id); }
   void note_eviction(ops::ExpertId id) { store_.set_on_device(id, false); }
 
  private:
+  /// Where kernels find the parts of an expert in the store.
+  std::array<const std::byte*, 3> pinned_parts(const ops::FeedForwardWeights& expert) const;
+
   Context& context_;
   ExpertLayers& layers_;
   ops::ExpertStore& store_;
   std::span<const std::byte> memory_;
-  Memory pin_;
+  Memory pin_, offers_;  ///< the second is laid out as the device's `sources`
+  std::vector<int> first_sources_;
 };
 
 }  // namespace terrace::gpu

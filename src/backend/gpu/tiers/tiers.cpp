@@ -21,7 +21,7 @@ ExpertTiers::ExpertTiers(Context& context, ops::Tiers options, const Policy& pol
       events_(policy.events.value_or(context.runtime().chip().amd)),
       lends_(policy.lend),
       looks_ahead_(policy.lookahead && !events_),
-      guesses_for_store_(policy.lookahead && store_) {
+      may_guess_for_store_(policy.lookahead) {
   if (const double share = options_.link_share.value_or(0); !(share >= 0 && share <= 1)) {
     fail("the link's share of misses must be from 0 to 1, not {}", share);
   }
@@ -44,7 +44,9 @@ void ExpertTiers::fill_cache() {
   journal_.emplace(context_, layers_);
   lookahead_.emplace(context_, layers_);
   Storage& storage = context_.storage();
-  for (const ExpertLayer& layer : layers_) sources_.push_back(storage.allocate<const std::byte*>(3 * layer.bank.count));
+  const std::vector<int> firsts = first_sources(layers_);
+  const auto** sources = storage.allocate<const std::byte*>(firsts.back());
+  for (size_t l = 0; l < layers_.size(); ++l) sources_.push_back(sources + firsts[l]);
   misses_ =
       storage.allocate<kernels::Miss>(most_of(layers_, [](const ExpertLayer& layer) { return layer.bank.count; }));
   if (context_.runtime().chip().only_counts) return;
@@ -58,7 +60,6 @@ void ExpertTiers::fill_cache() {
 void ExpertTiers::connect() {
   Runtime& runtime = context_.runtime();
   if (runtime.chip().only_counts) return;
-  // What a store has changes within a step, so kernels cannot fetch misses from it, and the host computes them all.
   source_.emplace(runtime, layers_, store_ ? Pinning::none : pinning_);
   if (feed_) feed_->connect(pinning_ != Pinning::none);
   const bool pinned_store = feed_ && feed_->pinned();
@@ -92,16 +93,13 @@ void ExpertTiers::borrow_idle_memory() {
 }
 
 void ExpertTiers::measure_both_sides() {
-  if (store_) {
-    for (int p = 0; p < std::ssize(budget_->pools); ++p) set_costs(p, Split::fixed(0));
-    return;
-  }
-  if (source_->pinned()) statistics_.link_rate = cache_->measure_link();
   const bool learns = uses_link() && !options_.link_share;
   double host_seconds = 0;
   for (int p = 0; p < std::ssize(budget_->pools); ++p) {
-    const auto layer = static_cast<int>(std::ranges::find(layers_, p, &ExpertLayer::pool) - layers_.begin());
-    const HostSpeed host = mailbox_->measure_host(layer);
+    const ExpertLayer& layer = *std::ranges::find(layers_, p, &ExpertLayer::pool);
+    const ExpertLayer sample = feed_ ? feed_->sample_like(layer) : layer;
+    if (p == 0 && statistics_.pinned) statistics_.link_rate = cache_->measure_link(sample);
+    const HostSpeed host = mailbox_->measure_host(sample);
     host_seconds += host.expert * budget_->pools[p].experts;
     if (learns) splits_.emplace_back(host, static_cast<double>(budget_->pools[p].slot_bytes) / statistics_.link_rate);
     set_costs(p, learns ? splits_[p].costs() : Split::fixed(uses_link() ? options_.link_share.value_or(0) : 0));
@@ -136,7 +134,7 @@ void ExpertTiers::begin_step(const ops::Step& step) {
   check_usable();
   in_step_ = true;
   step_time_ = {};
-  if (store_) store_->begin_step(ops::kind_of(step), step.mixed_rows());
+  if (store_) begin_store_step(step);
   if (is_prompt(step)) {
     cache_->send_tables({});
     streamer_->begin_step(step.rows());
@@ -145,6 +143,13 @@ void ExpertTiers::begin_step(const ops::Step& step) {
     listener_->begin_step();
     cache_->send_tables({.ticket = ticket_, .looks_ahead = !step.draft && lookahead_->begin_step() ? 1 : 0});
   }
+}
+
+void ExpertTiers::begin_store_step(const ops::Step& step) {
+  store_->begin_step(ops::kind_of(step), step.mixed_rows());
+  mailbox_->guesses()->begin_step(may_guess_for_store_ && store_->wants_guesses() &&
+                                  step.rows() <= StoreGuesses::kMostRows);
+  if (!is_prompt(step) && uses_link()) feed_->send_offers(sources_.front());
 }
 
 void ExpertTiers::end_step(const ops::Step& step) {
@@ -209,11 +214,32 @@ void ExpertTiers::end_decode_step(const ops::Step& step) {
   step_seconds_ = std::min(step_time_.seconds(), kLongestStepSeconds);
 }
 
-const Matrix* ExpertTiers::next_router(int layer) const {
-  return lookahead_->guesses_after(layer) || guesses_for_store(layer) ? &layers_[layer + 1].router : nullptr;
+std::vector<int> ExpertTiers::later_layers(int layer) const {
+  if (!guesses_for_store()) return lookahead_->guesses_after(layer) ? std::vector{layer + 1} : std::vector<int>();
+  const std::span<const int> later = mailbox_->guesses()->layers_after(layer);
+  return {later.begin(), later.end()};
 }
 
-bool ExpertTiers::guesses_for_store(int layer) const { return guesses_for_store_ && can_guess_after(layers_, layer); }
+std::vector<Matrix> ExpertTiers::later_routers(int layer) const {
+  std::vector<Matrix> routers;
+  for (const int later : later_layers(layer)) routers.push_back(layers_[later].router);
+  return routers;
+}
+
+kernels::LaterLayer ExpertTiers::describe_later(int layer, int first_logit) const {
+  const ExpertLayer& own = layers_[layer];
+  return {slots(layer), sources_[layer], first_logit, own.bank.count, own.bank.used, own.depot_layout()};
+}
+
+void ExpertTiers::foresee(int layer, const Chosen& chosen) {
+  kernels::Foresee task{.logits = chosen.logits, .rows = chosen.rows, .posted = mailbox_->guesses()->room(layer)};
+  int count = 0, first_logit = chosen.first_later_logit;
+  for (const int later : later_layers(layer)) {
+    task.layers[count++] = describe_later(later, first_logit);
+    first_logit += layers_[later].router.tile_count() * kTileRows;
+  }
+  if (count > 0) context_.launch({"experts.guess"}, task, {count}, kernels::RowStage{}.shared_bytes());
+}
 
 void ExpertTiers::exchange(int layer, const Chosen& chosen) {
   const ExpertBank& bank = layers_[layer].bank;
@@ -226,14 +252,7 @@ void ExpertTiers::exchange(int layer, const Chosen& chosen) {
                                    .rows = chosen.rows,
                                    .used = bank.used,
                                    .width = bank.gate.inputs};
-  if (guesses_for_store(layer) && chosen.rows <= Mailbox::kMostGuessingRows) {
-    const Columns& logits = chosen.logits.values;
-    const kernels::CopyTable copy{
-        .from = reinterpret_cast<const std::byte*>(logits.values),
-        .to = reinterpret_cast<std::byte*>(mailbox_->expect_logits(layer, chosen.logits, chosen.first_next_logit)),
-        .bytes = chosen.rows * chosen.logits.planes * logits.pitch * 4};
-    context_.launch({"experts.guess"}, copy, {ceil_div(copy.bytes, 16 * 32 * copy.kMaxTeams)});
-  }
+  if (guesses_for_store()) foresee(layer, chosen);
   dispatch(exchange, chosen.x);
   if (events_) context_.runtime().finish();
   resolve(exchange, chosen);
@@ -274,11 +293,7 @@ void ExpertTiers::resolve(const kernels::Exchange& exchange, const Chosen& chose
                         .abreast = grid.y,
                         .depot = lookahead_->depot(),
                         .logits = chosen.logits};
-  if (lookahead_->guesses_after(layer)) {
-    const ExpertLayer& next = layers_[layer + 1];
-    task.next = {slots(layer + 1), sources_[layer + 1], chosen.first_next_logit,
-                 next.bank.count,  next.bank.used,      next.depot_layout()};
-  }
+  if (lookahead_->guesses_after(layer)) task.next = describe_later(layer + 1, chosen.first_later_logit);
   context_.launch({"experts.fetch"}, task, {grid.x, 1 + grid.y},
                   std::max(kernels::RowStage{}.shared_bytes(), collect.shared_bytes()));
   if (!events_ || mailbox_->requested_layer() != layer) return;

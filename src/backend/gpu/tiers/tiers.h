@@ -29,20 +29,23 @@ class ExpertTiers {
   /// Around the launches of a step. `end_step` waits for them.
   void begin_step(const ops::Step& step);
   void end_step(const ops::Step& step);
+  /// Whether the step that has begun guesses for a store, which takes other launches.
+  bool guesses_for_store() const { return store_ && mailbox_->guesses()->is_guessing(); }
 
   /// What a decode step's mixture has, once it has chosen its experts from `slots`.
   struct Chosen {
     int rows;
     const float* x;
-    kernels::RouterLogits logits;  ///< end with those of `next_router`, from `first_next_logit` on
-    int first_next_logit;
+    kernels::RouterLogits logits;  ///< end with those of `later_routers`, from `first_later_logit` on
+    int first_later_logit;
     Choice* choices;
     float* computed;
   };
 
   const std::byte* const* slots(int layer) const { return cache_->on_device().slots[layer]; }
-  /// A router that this layer must apply after its own, or null. It has the same type and no more tiles.
-  const Matrix* next_router(int layer) const;
+  /// The routers that this layer must apply after its own. Each has the same type and no more tiles.
+  std::vector<Matrix> later_routers(int layer) const;
+  static constexpr int kMostLaterRouters = kernels::Foresee::kMostLayers;
   /// After its launches, each choice has a slot or is in `computed`.
   void exchange(int layer, const Chosen& chosen);
 
@@ -58,21 +61,25 @@ class ExpertTiers {
  private:
   void dispatch(const kernels::Exchange& exchange, const float* x);
   void resolve(const kernels::Exchange& exchange, const Chosen& chosen);
-  bool guesses_for_store(int layer) const;
+  /// The layers of `later_routers`.
+  std::vector<int> later_layers(int layer) const;
+  kernels::LaterLayer describe_later(int layer, int first_logit) const;
+  void foresee(int layer, const Chosen& chosen);
   void borrow_idle_memory();
   void measure_both_sides();
   void set_costs(int pool, const kernels::SplitCosts& costs);
   void check_usable() const;
+  void begin_store_step(const ops::Step& step);
   void learn_costs(std::span<const LayerLoad> loads);
   void adapt(int prompt_rows);
   void end_decode_step(const ops::Step& step);
-  bool uses_link() const { return source_->pinned() && options_.link_share != 0.0; }
+  bool uses_link() const { return statistics_.pinned && options_.link_share != 0.0; }
 
   Context& context_;
   ops::Tiers options_;
   std::shared_ptr<ops::ExpertStore> store_;
   Pinning pinning_;
-  bool events_, lends_, looks_ahead_, guesses_for_store_;
+  bool events_, lends_, looks_ahead_, may_guess_for_store_;
   ExpertLayers layers_;
   ops::TierStatistics statistics_;
   std::optional<CacheBudget> budget_;
@@ -85,7 +92,7 @@ class ExpertTiers {
   std::shared_ptr<Mailbox> mailbox_;
   std::optional<Listener> listener_;
   std::vector<Split> splits_;               ///< by pool; none if the link's share is fixed
-  std::vector<const std::byte**> sources_;  ///< each layer's `mapped`, on the device
+  std::vector<const std::byte**> sources_;  ///< on the device: each layer's `mapped`, or what a store offers
   kernels::Miss* misses_ = nullptr;
 
   bool in_step_ = false;
