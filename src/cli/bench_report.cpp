@@ -33,9 +33,13 @@ double disk_limit_share(const Setup& setup, const Phase& phase) {
 }
 
 Json json_of_disk(const Setup& setup, const Phase& phase) {
-  return {{"step_hits", phase.per_step(phase.disk.hits)}, {"step_misses", phase.per_step(phase.disk.misses)},
-          {"missed_bytes", phase.disk.missed_bytes},      {"read_bytes", phase.disk.read_bytes},
-          {"waiting_s", phase.disk.waiting_seconds},      {"disk_limit_share", disk_limit_share(setup, phase)}};
+  return {{"step_hits", phase.per_step(phase.disk.hits)},
+          {"step_misses", phase.per_step(phase.disk.misses)},
+          {"step_early_misses", phase.per_step(phase.disk.early_misses)},
+          {"missed_bytes", phase.disk.missed_bytes},
+          {"read_bytes", phase.disk.read_bytes},
+          {"waiting_s", phase.disk.waiting_seconds},
+          {"disk_limit_share", disk_limit_share(setup, phase)}};
 }
 
 std::optional<double> expert_hit_rate(const Setup& setup, const Result& result) {

@@ -25,10 +25,11 @@ constexpr int64_t kWindowBytes = int64_t{512} << 20, kMostWindowExperts = 512;
 constexpr int kRowsForSweep = 16;
 /// Reads under way while the store is filled.
 constexpr int kFillingDepth = 96;
-/// A device's cache may send for an expert only while fewer reads than this are under way.
-constexpr int kQuietDepth = 6;
-/// Likewise a guess. Four experts nearly fill a disk, and more would only hold up what is needed first.
-constexpr int kGuessingDepth = 12;
+/// The chance that a guess needs while the disk has no whole expert to read, and while it has one. Two nearly fill it,
+/// and more would only hold up what is needed first.
+constexpr std::array kLeastChances = {0.4, 0.75};
+/// A wrong guess was nearly chosen, and is likely to be soon. It counts as this many uses.
+constexpr double kNearMissUses = 0.5;
 constexpr int kReviewedSlots = 256;
 
 class DiskStore final : public ops::ExpertStore {
@@ -102,6 +103,7 @@ class DiskStore final : public ops::ExpertStore {
     failure_.clear();
     guesses_ = kind == StepKind::decode && options_.guesses.value_or(trial_.is_on());
     step_time_ = {};
+    step_reads_ = 0;
     books_.review(kReviewedSlots);
     if (kind == StepKind::prompt) begin_prompt();
   }
@@ -164,7 +166,7 @@ class DiskStore final : public ops::ExpertStore {
       books_.rerank(number,
                     [&, share = rows * tokens_per_row](StoreRanking& ranking) { ranking.count(number, share); });
     }
-    if (kind_ == StepKind::decode) trial_.add_step(rows_, step_time_.seconds());
+    if (kind_ == StepKind::decode) trial_.add_step(rows_, step_time_.seconds(), step_reads_);
   }
 
   void check() const override {
@@ -182,7 +184,7 @@ class DiskStore final : public ops::ExpertStore {
     const Lock lock(mutex_);
     const int slot = books_.slot_of(stored_.number(id));
     if (!books_.can_spare(stored_.layers()[id.layer].pool)) return false;
-    if (slot == kNone && queue_.pending() < kQuietDepth) {
+    if (slot == kNone && queue_.pending() == 0) {
       count_decode_use(stored_.number(id));
       start_read(id, Need::background);
       queue_.submit();
@@ -206,7 +208,7 @@ class DiskStore final : public ops::ExpertStore {
   void note_fetched(ExpertId id) override {
     set_on_device(id, true);
     const Lock lock(mutex_);
-    ++traffic().hits;
+    count_traffic(id, false);
     count_decode_use(stored_.number(id));
   }
 
@@ -236,6 +238,7 @@ class DiskStore final : public ops::ExpertStore {
     int64_t offset = 0;
     int parts_left = 0;
     Need need = Need::loading;
+    bool unused = false;  ///< since a decode step read it
     std::string error = {};
   };
 
@@ -339,7 +342,7 @@ class DiskStore final : public ops::ExpertStore {
     const int number = stored_.number(id), slot = books_.take(layer.pool, number);
     books_.rerank(number, [&](StoreRanking& ranking) { ranking.set_passing(number, kind_ == StepKind::prompt); });
     const std::array<DiskRead, 3> reads = stored_.reads(id, &memory_->bytes()[slots_[slot].offset], slot);
-    slots_[slot] = {slots_[slot].offset, 3, need};
+    slots_[slot] = {slots_[slot].offset, 3, need, kind_ && kind_ != StepKind::prompt};
     for (const DiskRead& read : reads) queue_.add(read);
     auto& [gate, up, down] = views_[id.layer][id.expert];
     gate.data = reads[0].data();
@@ -360,18 +363,27 @@ class DiskStore final : public ops::ExpertStore {
     const bool missed = was_ahead || slots_[slot].parts_left > 0;
     slots_[slot].need = Need::visit;
     visited_in_[number] = step_;
-    ++(missed ? traffic().misses : traffic().hits);
-    traffic().missed_bytes += missed ? stored_.layers()[id.layer].expert_bytes : 0;
+    count_traffic(id, missed);
+    step_reads_ += missed ? 1 : 0;
     if (!kind_ || kind_ == StepKind::prompt) return missed;
     count_decode_use(number);
     statistics_.right_guesses += was_ahead ? 1 : 0;
     return missed;
   }
 
-  void count_decode_use(int number) {
+  void count_traffic(ExpertId id, bool read_for_this_step) {
+    const bool was_unused = std::exchange(slots_[books_.slot_of(stored_.number(id))].unused, false);
+    const bool early = was_unused && !read_for_this_step && kind_ != StepKind::prompt,
+               missed = read_for_this_step || early;
+    ++(missed ? traffic().misses : traffic().hits);
+    traffic().early_misses += early ? 1 : 0;
+    traffic().missed_bytes += missed ? stored_.layers()[id.layer].expert_bytes : 0;
+  }
+
+  void count_decode_use(int number, double uses = 1) {
     books_.rerank(number, [&](StoreRanking& ranking) {
       ranking.set_passing(number, false);
-      ranking.count(number, 1);
+      ranking.count(number, uses);
     });
   }
 
@@ -387,15 +399,20 @@ class DiskStore final : public ops::ExpertStore {
     read_ahead();
   }
 
+  std::optional<ExpertId> next_wish() const {
+    const size_t under_way = kind_ == StepKind::prompt ? 0 : queue_.pending() / 3;
+    return under_way < kLeastChances.size() ? wishes_.first(kLeastChances[under_way]) : std::nullopt;
+  }
+
   /// Also submits the reads that others have started.
   void read_ahead() {
-    for (; !wishes_.empty() && failure_.empty(); wishes_.pop_front()) {
-      if (kind_ != StepKind::prompt && queue_.pending() >= kGuessingDepth) break;
-      const ExpertId id = wishes_.front();
-      if (!is_wanting(id)) continue;
-      const int pool = stored_.layers()[id.layer].pool;
-      if (std::ssize(ahead_) >= books_.window(pool) || !books_.can_spare(pool)) break;
-      start_read(id, Need::ahead);
+    while (const std::optional<ExpertId> id = failure_.empty() ? next_wish() : std::nullopt) {
+      if (is_wanting(*id)) {
+        const int pool = stored_.layers()[id->layer].pool;
+        if (std::ssize(ahead_) >= books_.window(pool) || !books_.can_spare(pool)) break;
+        start_read(*id, Need::ahead);
+      }
+      wishes_.remove(*id);
     }
     queue_.submit();
   }
@@ -403,7 +420,11 @@ class DiskStore final : public ops::ExpertStore {
   /// For the layers before this one.
   void stop_reading_ahead(int layer) {
     wishes_.pass(layer);
-    let_go([&](const Ahead& ahead) { return ahead.id.layer < layer; });
+    const auto is_passed = [&](const Ahead& ahead) { return ahead.id.layer < layer; };
+    for (const Ahead& ahead : ahead_) {
+      if (kind_ == StepKind::decode && is_passed(ahead)) count_decode_use(stored_.number(ahead.id), kNearMissUses);
+    }
+    let_go(is_passed);
   }
 
   /// Returns whether there were any. They stay in the store until their slots are wanted.
@@ -457,8 +478,8 @@ class DiskStore final : public ops::ExpertStore {
 
   // The present step.
   int64_t step_ = 1;
-  std::optional<StepKind> kind_;  ///< none while loading
-  int rows_ = 1;
+  std::optional<StepKind> kind_;   ///< none while loading
+  int rows_ = 1, step_reads_ = 0;  ///< the second counts those that were wanted
   bool guesses_ = false;
   Stopwatch step_time_;
   std::string failure_;

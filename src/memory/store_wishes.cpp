@@ -7,8 +7,6 @@
 namespace terrace {
 namespace {
 
-/// A right guess saves at most the time of its read, and a wrong one may cost as much.
-constexpr double kLeastRightShare = 0.5;
 constexpr double kRecordFading = 0.99;
 /// A row's last choices change places with their rivals far more often than its first.
 constexpr int kSurenessGrades = 5;
@@ -20,20 +18,31 @@ void StoreWishes::Record::add(bool was_right) {
   made = kRecordFading * made + 1;
 }
 
+std::optional<ops::ExpertId> StoreWishes::first(double least_chance) const {
+  const auto found = std::ranges::find_if(wishes_, [&](const Wish& wish) { return wish.chance >= least_chance; });
+  return found != wishes_.end() ? std::optional(found->id) : std::nullopt;
+}
+
+void StoreWishes::remove(ops::ExpertId id) { wishes_.erase(std::ranges::find(wishes_, id, &Wish::id)); }
+
+std::deque<StoreWishes::Wish>::iterator StoreWishes::remove_layer(int layer) {
+  const auto [first, end] =
+      std::ranges::equal_range(wishes_, layer, {}, [](const Wish& wish) { return wish.id.layer; });
+  return wishes_.erase(first, end);
+}
+
 void StoreWishes::wish(int layer, std::span<const int32_t> experts) {
-  const auto [first, end] = std::ranges::equal_range(wishes_, layer, {}, &ops::ExpertId::layer);
-  auto place = wishes_.erase(first, end);
-  for (const int32_t expert : experts) place = std::next(wishes_.insert(place, {layer, expert}));
+  auto place = remove_layer(layer);
+  for (const int32_t expert : experts) place = std::next(wishes_.insert(place, Wish{{layer, expert}}));
 }
 
 void StoreWishes::guess(int layer, int distance, int used, std::span<const ops::ExpertGuess> guesses) {
-  trusted_.clear();
+  auto place = remove_layer(layer);
   for (const auto& [expert, votes] : guesses) {
     Record& record = records_[{distance, ceil_div(kSurenessGrades * std::min(votes, used), used)}];
     open_.push_back({{layer, expert}, &record});
-    if (record.right >= kLeastRightShare * record.made) trusted_.push_back(expert);
+    place = std::next(wishes_.insert(place, Wish{{layer, expert}, record.right / record.made}));
   }
-  wish(layer, trusted_);
 }
 
 void StoreWishes::settle(int layer, std::span<const int32_t> wanted) {
@@ -41,7 +50,7 @@ void StoreWishes::settle(int layer, std::span<const int32_t> wanted) {
     if (id.layer == layer) record->add(std::ranges::count(wanted, id.expert) > 0);
   }
   std::erase_if(open_, [&](const OpenGuess& guess) { return guess.id.layer == layer; });
-  wish(layer, {});
+  remove_layer(layer);
 }
 
 void StoreWishes::pass(int layer) {
@@ -49,7 +58,7 @@ void StoreWishes::pass(int layer) {
     if (id.layer < layer) record->add(false);
   }
   std::erase_if(open_, [&](const OpenGuess& guess) { return guess.id.layer < layer; });
-  while (!wishes_.empty() && wishes_.front().layer < layer) wishes_.pop_front();
+  while (!wishes_.empty() && wishes_.front().id.layer < layer) wishes_.pop_front();
 }
 
 }  // namespace terrace

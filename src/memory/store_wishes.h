@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,13 +10,13 @@
 
 namespace terrace {
 
-/// What a store should read ahead of a step's visits, the earliest layer first: what a prompt is going to want, or what
-/// a decode step guesses. It keeps a record of each kind of guess, and lists only kinds that are mostly right.
+/// What a store should read ahead of a step's visits: what a prompt is going to want, or what a decode step guesses. A
+/// guess has the chance that its kind has had lately.
 class StoreWishes {
  public:
-  bool empty() const { return wishes_.empty(); }
-  ops::ExpertId front() const { return wishes_.front(); }
-  void pop_front() { wishes_.pop_front(); }
+  /// Of those that have this chance, the one that is wanted first.
+  std::optional<ops::ExpertId> first(double least_chance) const;
+  void remove(ops::ExpertId id);
 
   /// In place of the layer's earlier wishes.
   void wish(int layer, std::span<const int32_t> experts);
@@ -34,15 +35,22 @@ class StoreWishes {
     void add(bool was_right);
   };
 
+  struct Wish {
+    ops::ExpertId id;
+    double chance = 1;
+  };
+
   struct OpenGuess {
     ops::ExpertId id;
     Record* record;
   };
 
-  std::deque<ops::ExpertId> wishes_;
+  /// Returns their place.
+  std::deque<Wish>::iterator remove_layer(int layer);
+
+  std::deque<Wish> wishes_;                        ///< by layer
   std::map<std::pair<int, int>, Record> records_;  ///< by distance and sureness
   std::vector<OpenGuess> open_;
-  std::vector<int32_t> trusted_;
 };
 
 }  // namespace terrace

@@ -19,13 +19,18 @@ inline StepKind kind_of(const Step& step) {
 struct StoreStatistics {
   struct Traffic {
     int64_t hits = 0, misses = 0;  ///< a miss came from the disk, ahead of need or not
+    int64_t early_misses = 0;      ///< those that an earlier decode step had read, and no step had used
     int64_t missed_bytes = 0;
     int64_t read_bytes = 0;      ///< with wrong guesses, and what a device's cache sent for
     double waiting_seconds = 0;  ///< in which there was nothing to compute
 
     Traffic plus(const Traffic& more, int sign = 1) const {
-      return {hits + sign * more.hits, misses + sign * more.misses, missed_bytes + sign * more.missed_bytes,
-              read_bytes + sign * more.read_bytes, waiting_seconds + sign * more.waiting_seconds};
+      return {hits + sign * more.hits,
+              misses + sign * more.misses,
+              early_misses + sign * more.early_misses,
+              missed_bytes + sign * more.missed_bytes,
+              read_bytes + sign * more.read_bytes,
+              waiting_seconds + sign * more.waiting_seconds};
     }
   };
 
@@ -74,7 +79,7 @@ class ExpertStore {
   /// Whether this step should `guess`.
   virtual bool wants_guesses() const = 0;
   /// Takes the choices of `layer` for the rows of the layer `from`, which the step has reached, the most votes first.
-  /// Those of a kind that has mostly been right are read while the disk has time.
+  /// They are read while the disk has time, if their kind has often been right.
   virtual void guess(int from, int layer, std::span<const ExpertGuess> guesses) = 0;
   /// Keeps the disk busy between visits.
   virtual void tend() = 0;

@@ -178,6 +178,16 @@ TEST_P(Store, ReadsAGuessOnceAndCountsWhetherItWasRight) {
   const ops::StoreStatistics seen = store_->statistics();
   EXPECT_EQ(std::tuple(seen.guesses, seen.right_guesses, seen.decode.misses), std::tuple(2, 1, 1));
   EXPECT_EQ(seen.decode.read_bytes, 2 * seen.decode.missed_bytes);
+  store_->end_step({});
+
+  // The wrong one outlasts what was never used, and is a miss at its first use.
+  while (!store_->has({1, 22})) store_->tend();
+  for (const int expert : {10, 11, 12}) decode(1, {expert});
+  const int64_t read_bytes = store_->statistics().decode.read_bytes;
+  EXPECT_EQ(decode(1, {22}), 1);
+  EXPECT_EQ(decode(1, {22}), 0);
+  EXPECT_EQ(store_->statistics().decode.read_bytes, read_bytes);
+  EXPECT_EQ(store_->statistics().decode.early_misses, 1);
 }
 
 TEST_P(Store, FailsOnlyTheStepsThatNeedWhatCannotBeRead) {
@@ -207,7 +217,10 @@ TEST(StoreWishes, TrustEachKindOfGuessByItsOwnRecord) {
     wishes.guess(9, 9, 10, std::array<ops::ExpertGuess, 2>{{{1, 10}, {2, 1}}});
     wishes.guess(1, 1, 10, std::array{ops::ExpertGuess{3, 1}});
     std::vector<int32_t> listed;
-    for (; !wishes.empty(); wishes.pop_front()) listed.push_back(wishes.front().expert);
+    while (const auto id = wishes.first(0.5)) {
+      listed.push_back(id->expert);
+      wishes.remove(*id);
+    }
     wishes.settle(1, std::array{3});
     if (!far_wanted.empty()) wishes.settle(9, far_wanted);
     wishes.pass(10);
@@ -238,6 +251,20 @@ TEST(SpeedTrial, FollowsWhicheverWayIsFaster) {
   EXPECT_GT(steps_on(0.9), 900);
   EXPECT_LT(steps_on(1.1), 100);
   EXPECT_GT(steps_on(0.9), 900);
+}
+
+TEST(SpeedTrial, SeesASmallGainThroughAVaryingLoad) {
+  for (const double gain : {0.05, -0.05}) {
+    SpeedTrial trial;
+    std::minstd_rand random;
+    int wrong = 0;
+    for (int step = 0; step < 1000; ++step) {
+      const auto load = static_cast<double>(random() % 10);
+      wrong += trial.is_on() != (gain > 0) ? 1 : 0;
+      trial.add_step(1, 1 + load / 15 - (trial.is_on() ? gain : 0), load);
+    }
+    EXPECT_LT(wrong, 60) << gain;
+  }
 }
 
 }  // namespace
