@@ -81,7 +81,9 @@ std::unique_ptr<ops::Device> open_counting(const ops::Capacity& capacity) {
   return make_device("counting", open_counting_runtime(), capacity, {}, {.cache_bytes = 0});
 }
 
-Chip chip_of(std::string_view name) { return open_runtime(name, {}).runtime->chip(); }
+std::unique_ptr<Runtime> runtime_of(std::string_view name) { return open_runtime(name, {}).runtime; }
+
+Chip chip_of(std::string_view name) { return runtime_of(name)->chip(); }
 
 CardMemory memory_of(std::string_view name) { return open_runtime(name, {}).runtime->memory(); }
 

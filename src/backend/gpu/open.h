@@ -19,7 +19,8 @@ std::string first_device();
 /// The usable GPUs of that one's vendor which are not part of a processor. Starts a driver's context on each.
 std::vector<std::string> separate_cards();
 
-/// Starts the driver.
+/// These two start the driver.
+std::unique_ptr<Runtime> runtime_of(std::string_view name);
 Chip chip_of(std::string_view name);
 
 /// Opens `cuda[:N]`, `hip[:N]` or `sim:CHIP`. With a store, an expert cache takes its experts from there.

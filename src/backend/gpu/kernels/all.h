@@ -15,6 +15,7 @@
 #include "backend/gpu/kernels/reads.h"
 #include "backend/gpu/kernels/routing.h"
 #include "backend/gpu/kernels/sampling.h"
+#include "backend/gpu/kernels/selection.h"
 #include "backend/gpu/kernels/transfer.h"
 #include "backend/gpu/kernels/whole_heads.h"
 

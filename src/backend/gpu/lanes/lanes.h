@@ -97,14 +97,19 @@ TERRACE_DEVICE float block_sum(float value, float* shared) {
   return sum(lane() < teams() ? shared[lane()] : 0.0F);
 }
 
-/// The sum of `value` over the block's earlier threads. `shared` holds a value for each team.
-TERRACE_DEVICE int block_prefix(int value, int* shared) {
-  int through = value;
+/// The sum over the team's lanes up to and including this one.
+TERRACE_DEVICE int sum_through(int value) {
   TERRACE_UNROLL
   for (int distance = 1; distance < 32; distance *= 2) {
-    const int earlier = from_lane(through, (lane() - distance) & 31);
-    if (lane() >= distance) through += earlier;
+    const int earlier = from_lane(value, (lane() - distance) & 31);
+    if (lane() >= distance) value += earlier;
   }
+  return value;
+}
+
+/// The sum of `value` over the block's earlier threads. `shared` holds a value for each team.
+TERRACE_DEVICE int block_prefix(int value, int* shared) {
+  const int through = sum_through(value);
   block_sync();
   if (lane() == 31) shared[team()] = through;
   block_sync();
