@@ -16,7 +16,7 @@ using nlohmann::json;
 
 constexpr int kFileVersion = 1;
 
-/// Parts of the descriptions of the chips that the full form has been run on, with f16 keys and values on the card.
+/// Parts of the descriptions of the chips that the full form has been run on.
 constexpr std::string_view kProvenChips[] = {"NVIDIA H100"};
 
 /// Both are empty if the policy passed as it was.
@@ -87,7 +87,7 @@ void remember(const FirstStart& start, const std::map<std::string, Finding>& fin
 std::string working_policy(const FirstStart& start, const std::string& policy, const CacheUse& cache) {
   const std::string chip = start.target(policy).description();
   const auto is_this_chip = [&](std::string_view name) { return chip.find(name) != std::string::npos; };
-  if (cache.kv == ops::KvType::f16 && !cache.in_ram && std::ranges::any_of(kProvenChips, is_this_chip)) return policy;
+  if (std::ranges::any_of(kProvenChips, is_this_chip)) return policy;
   const std::string key =
       fmt::format("{} with {}{}{}", chip, policy.empty() ? "the default policy" : policy,
                   cache.kv == ops::KvType::int8 ? " and an int8 cache" : "", cache.in_ram ? " and pages in RAM" : "");
