@@ -74,8 +74,9 @@ void run_tune(const Arguments& arguments) {
 
   const std::filesystem::path path = tune::table_path(options.history_folder, options.device);
   tune::write_table(path, key, *tuning);
-  print(fmt::format("\nWrote {} choices to {} after {:.0f} s\n", tuning->chosen().size(), harmless_line(path.string()),
-                    running.seconds()));
+  const size_t choices = tuning->chosen().size();
+  print(fmt::format("\nWrote {} choice{} to {} after {:.0f} s\n", choices, choices == 1 ? "" : "s",
+                    harmless_line(path.string()), running.seconds()));
 }
 
 }  // namespace terrace::cli

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -50,7 +51,7 @@ Findings Search::tune(const Step& step) {
   const std::vector<float> expected = step.logits();
   Findings findings;
   findings.sites = static_cast<int>(sites.size());
-  findings.seconds_before = least_seconds(step);
+  std::map<gpu::Site, int> changes;
   for (const auto& [site, ways] : sites) {
     int best = 0;
     double best_seconds = time(step, site, best);
@@ -64,10 +65,28 @@ Findings Search::tune(const Step& step) {
       }
     }
     tuning_.choose(site, best);
-    findings.changed_sites += best != 0 ? 1 : 0;
+    if (best != 0) changes[site] = best;
   }
-  findings.seconds_after = findings.changed_sites > 0 ? least_seconds(step) : findings.seconds_before;
+  confirm(step, changes, findings);
   return findings;
+}
+
+/// Among hundreds of candidates a few win their turns by luck, and a card's speed drifts during the search.
+void Search::confirm(const Step& step, const std::map<gpu::Site, int>& changes, Findings& findings) {
+  const auto time_with = [&](bool changed) {
+    for (const auto& [site, way] : changes) tuning_.choose(site, changed ? way : 0);
+    return least_seconds(step);
+  };
+  double before = time_with(false), after = INFINITY;
+  for (int duel = 0; !changes.empty() && duel < kDuels; ++duel) {
+    after = std::min(after, time_with(true));
+    before = std::min(before, time_with(false));
+  }
+  findings.seconds_before = findings.seconds_after = before;
+  if (!gains(after, before)) return;
+  for (const auto& [site, way] : changes) tuning_.choose(site, way);
+  findings.changed_sites = static_cast<int>(changes.size());
+  findings.seconds_after = after;
 }
 
 double Search::time(const Step& step, const gpu::Site& site, int way) {

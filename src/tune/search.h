@@ -35,6 +35,8 @@ class Search {
  private:
   /// The step's least time with `way` at `site`, which it leaves chosen.
   double time(const Step& step, const gpu::Site& site, int way);
+  /// Keeps the changes only if together they beat the default rules.
+  void confirm(const Step& step, const std::map<gpu::Site, int>& changes, Findings& findings);
   bool is_faster(const Step& step, const gpu::Site& site, int way, int rival);
   std::string fault(const Step& step, const std::vector<float>& expected, const gpu::Site& site, int way);
 

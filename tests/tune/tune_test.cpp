@@ -70,6 +70,17 @@ TEST(Search, IsNotFooledByOneLuckyRun) {
   EXPECT_THAT(tuning.chosen(), IsEmpty());
 }
 
+TEST(Search, DropsAWayThatGainedOnlyDuringItsOwnTurns) {
+  Tuning tuning;
+  Step step = made_up_step(tuning, {{kNarrow, {{5}, {6}}}});
+  int lucky_runs = 8;
+  step.seconds = [&, usual = step.seconds] { return usual() == 6 && lucky_runs-- > 0 ? 1 : usual(); };
+  const Findings found = Search(tuning).tune(step);
+  EXPECT_LT(lucky_runs, 0);
+  EXPECT_THAT(tuning.chosen(), IsEmpty());
+  EXPECT_EQ(std::tuple(found.changed_sites, found.seconds_before, found.seconds_after), std::tuple(0, 5, 5));
+}
+
 TEST(Search, DecidesEachSiteOnceAndKeepsThoseOfOtherModels) {
   Tuning tuning;
   tuning.choose(kNarrow, 1);
