@@ -24,7 +24,7 @@ constexpr int kShortPrompt = 64;
 void count_tiers(const ops::TierStatistics& before, const ops::TierStatistics& after, Run& run) {
   using Counts = ops::TierStatistics;
   for (const auto count : {&Counts::hits, &Counts::on_host, &Counts::over_link, &Counts::missed_bytes,
-                           &Counts::copied_bytes, &Counts::spare_shortages}) {
+                           &Counts::copied_bytes, &Counts::written_back_bytes, &Counts::spare_shortages}) {
     run.decode.tiers.*count = after.*count - before.*count;
   }
   for (const auto amount : {&Counts::carried, &Counts::carried_misses, &Counts::host_seconds, &Counts::device_seconds,

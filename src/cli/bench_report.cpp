@@ -98,6 +98,7 @@ Json json_of(const Setup& setup, const Result& result) {
                             {"gpu_waiting_s", decode.tiers.waiting_seconds},
                             {"policy_s", decode.tiers.policy_seconds},
                             {"copied_bytes", decode.tiers.copied_bytes},
+                            {"written_back_bytes", decode.tiers.written_back_bytes},
                             {"spare_shortages", decode.tiers.spare_shortages},
                             {"rescued_bytes", result.run.prompt.tiers.rescued_bytes},
                             {"prompt_streamed_bytes", result.run.prompt.tiers.streamed_bytes},

@@ -60,8 +60,9 @@ void add_statistics(ops::TierStatistics& total, const ops::TierStatistics& more)
   using S = ops::TierStatistics;
   const auto add = [&](auto... fields) { ((total.*fields += more.*fields), ...); };
   add(&S::slots, &S::experts, &S::lent_slots, &S::hits, &S::on_host, &S::over_link, &S::missed_bytes, &S::admitted,
-      &S::copied_bytes, &S::carried, &S::carried_misses, &S::spare_shortages, &S::streamed_bytes, &S::rescued_bytes,
-      &S::host_seconds, &S::device_seconds, &S::waiting_seconds, &S::policy_seconds);
+      &S::copied_bytes, &S::written_back_bytes, &S::carried, &S::carried_misses, &S::spare_shortages,
+      &S::streamed_bytes, &S::rescued_bytes, &S::host_seconds, &S::device_seconds, &S::waiting_seconds,
+      &S::policy_seconds);
   total.link_rate = std::min(total.link_rate, more.link_rate);
 }
 

@@ -78,6 +78,8 @@ class DiskStore final : public ops::ExpertStore {
     Lock lock(mutex_);
     for (int filled = 0; const ExpertId id : order) {
       const int number = stored_.number(id);
+      if (books_.ranking().on_device(number))
+        books_.rerank(number, [&](StoreRanking& ranking) { ranking.favour(number, 0); });
       if (books_.slot_of(number) != kNone || books_.ranking().on_device(number)) continue;
       while (failure_.empty() && (queue_.pending() >= kFillingDepth || victim_for(id) == kNone)) await(lock);
       if (!failure_.empty()) break;
@@ -212,6 +214,32 @@ class DiskStore final : public ops::ExpertStore {
     count_decode_use(stored_.number(id));
   }
 
+  void expect_write_backs() override {
+    const Lock lock(mutex_);
+    books_.expect_write_backs();
+  }
+
+  std::optional<Room> make_room(ExpertId id) override {
+    const Lock lock(mutex_);
+    const int number = stored_.number(id), pool = stored_.layers()[id.layer].pool;
+    if (books_.slot_of(number) != kNone || !books_.can_spare(pool)) return std::nullopt;
+    const int victim = books_.expert_in(victim_for(id));
+    if (victim != kNone && books_.ranking().rank(victim) > books_.ranking().rank(number)) return std::nullopt;
+    const int slot = books_.take(pool);
+    slots_[slot] = {slots_[slot].offset};
+    return Room{slot, stored_.landed(id, reads_into(slot, id))};
+  }
+
+  /// A step may have read it from the disk meanwhile.
+  void take_back(ExpertId id, const Room& room) override {
+    const Lock lock(mutex_);
+    if (const int number = stored_.number(id); books_.slot_of(number) == kNone) {
+      books_.give(room.slot, number);
+      views_[id.layer][id.expert] = room.expert;
+    }
+    books_.release(room.slot);
+  }
+
   bool has(ExpertId id) const override {
     const Lock lock(mutex_);
     const int slot = books_.slot_of(stored_.number(id));
@@ -337,17 +365,19 @@ class DiskStore final : public ops::ExpertStore {
     return books_.slot_of(number) == kNone && !books_.ranking().on_device(number) && visited_in_[number] != step_;
   }
 
+  std::array<DiskRead, 3> reads_into(int slot, ExpertId id) const {
+    return stored_.reads(id, &memory_->bytes()[slots_[slot].offset], slot);
+  }
+
   void start_read(ExpertId id, Need need) {
     const Layer& layer = stored_.layers()[id.layer];
-    const int number = stored_.number(id), slot = books_.take(layer.pool, number);
+    const int number = stored_.number(id), slot = books_.take(layer.pool);
+    books_.give(slot, number);
     books_.rerank(number, [&](StoreRanking& ranking) { ranking.set_passing(number, kind_ == StepKind::prompt); });
-    const std::array<DiskRead, 3> reads = stored_.reads(id, &memory_->bytes()[slots_[slot].offset], slot);
+    const std::array<DiskRead, 3> reads = reads_into(slot, id);
     slots_[slot] = {slots_[slot].offset, 3, need, kind_ && kind_ != StepKind::prompt};
     for (const DiskRead& read : reads) queue_.add(read);
-    auto& [gate, up, down] = views_[id.layer][id.expert];
-    gate.data = reads[0].data();
-    up.data = reads[1].data();
-    down.data = reads[2].data();
+    views_[id.layer][id.expert] = stored_.landed(id, reads);
     if (need == Need::ahead) {
       books_.hold(slot);
       ahead_.push_back({id, slot});

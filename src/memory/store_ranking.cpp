@@ -20,7 +20,7 @@ void StoreRanking::count(int expert, double uses) {
 double StoreRanking::rank(int expert) const {
   constexpr double kBelowAll = -1e9;
   const Expert& own = experts_[expert];
-  if (own.on_device && now_ - own.last_use > 1) return kBelowAll + own.last_use;
+  if (own.on_device && (written_back_ || now_ - own.last_use > 1)) return kBelowAll + own.last_use;
   return own.passing ? own.level - 1 : own.level;
 }
 

@@ -27,6 +27,8 @@ class StoreRanking {
   void count(int expert, double uses);
   void set_on_device(int expert, bool on_device) { experts_[expert].on_device = on_device; }
   bool on_device(int expert) const { return experts_[expert].on_device; }
+  /// If the device gives back what it has, that ranks last at once.
+  void expect_write_backs() { written_back_ = true; }
   /// A prompt reads nearly every expert once, so one that it brought stays only if it counts twice what another does.
   void set_passing(int expert, bool passing) { experts_[expert].passing = passing; }
 
@@ -43,6 +45,7 @@ class StoreRanking {
   std::vector<Expert> experts_;
   double half_life_ = 1;  ///< in uses
   double now_ = 0;
+  bool written_back_ = false;
 };
 
 }  // namespace terrace

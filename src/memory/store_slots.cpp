@@ -37,12 +37,16 @@ int StoreSlots::next_victim(int pool) const {
   return pools_[pool].idle.empty() ? kNone : pools_[pool].idle.begin()->second;
 }
 
-int StoreSlots::take(int pool, int expert) {
+int StoreSlots::take(int pool) {
   const int slot = next_victim(pool);
   hold(slot);
   vacate(slot);
+  return slot;
+}
+
+void StoreSlots::give(int slot, int expert) {
   slots_[slot].expert = expert;
-  return homes_[expert] = slot;
+  homes_[expert] = slot;
 }
 
 void StoreSlots::vacate(int slot) {
@@ -96,6 +100,11 @@ void StoreSlots::rerank(int expert, const std::function<void(StoreRanking&)>& ch
   if (slot != kNone) hold(slot);
   change(ranking_);
   if (slot != kNone) release(slot);
+}
+
+void StoreSlots::expect_write_backs() {
+  ranking_.expect_write_backs();
+  review(count());
 }
 
 void StoreSlots::review(int slots) {

@@ -32,8 +32,10 @@ class StoreSlots {
 
   /// The slot that `take` would give, or `kNone`.
   int next_victim(int pool) const;
-  /// Gives it to an expert, with one hold.
-  int take(int pool, int expert);
+  /// Empties it, with one hold.
+  int take(int pool);
+  /// For a slot that is held and empty, and an expert that has none.
+  void give(int slot, int expert);
   /// Whether work that can wait may hold one more, and still leave enough for what a step needs.
   bool can_spare(int pool) const;
 
@@ -50,6 +52,7 @@ class StoreSlots {
 
   /// All changes to the ranking go through here.
   void rerank(int expert, const std::function<void(StoreRanking&)>& change);
+  void expect_write_backs();
   const StoreRanking& ranking() const { return ranking_; }
   /// Looks at the next so many slots, for experts that have settled on the device.
   void review(int slots);

@@ -97,12 +97,25 @@ class ExpertStore {
   virtual bool hold(ExpertId id) = 0;
   virtual void release(ExpertId id) = 0;
 
-  /// Right after `begin_step`, but not for a prompt: offers all but the lowest ranks, which then stay in place until
-  /// the next step begins, so that the device can fetch them without asking. Tells what has changed since the last
-  /// call.
+  /// Before a step's launches, but not a prompt's: offers all but the lowest ranks, so that the device can fetch them
+  /// without asking. They stay in place until the next call or prompt. Tells what has changed since the last call.
   virtual void offer(const std::function<void(ExpertId id, bool is_offered)>& changed) = 0;
   /// The device has fetched an offered expert for this step, and keeps it.
   virtual void note_fetched(ExpertId id) = 0;
+
+  // ---- For a device's cache that writes back what it gives up
+
+  /// A slot that belongs to the device until `take_back`.
+  struct Room {
+    int slot;
+    FeedForwardWeights expert;  ///< where its bytes go
+  };
+
+  /// From now on the store gives up an expert as soon as the device has it.
+  virtual void expect_write_backs() = 0;
+  /// Nothing if the store has this expert, or only better ones to give up.
+  virtual std::optional<Room> make_room(ExpertId id) = 0;
+  virtual void take_back(ExpertId id, const Room& room) = 0;
 
   // ---- For people, between steps
 

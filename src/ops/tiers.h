@@ -127,6 +127,7 @@ struct TierStatistics {
   int64_t hits = 0, on_host = 0, over_link = 0;  ///< in decode steps
   int64_t missed_bytes = 0;                      ///< of `on_host` and `over_link`
   int64_t admitted = 0, copied_bytes = 0;        ///< to the cache; what that cost in copies of its own
+  int64_t written_back_bytes = 0;                ///< from the cache to a store
   double carried = 0, carried_misses = 0;        ///< experts that crossed the link on a guess; those that were wanted
   int64_t spare_shortages = 0;                   ///< how often a decode step used all of a pool's spare slots
   int64_t streamed_bytes = 0;                    ///< for prompts

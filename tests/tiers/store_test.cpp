@@ -67,7 +67,8 @@ TEST_F(FromDisk, TheCpuGivesTheSameBytesWithAnyStore) {
 TEST_F(FromDisk, AGpuGivesTheSameBytesUnderEveryPolicy) {
   Stack resident = open_on("");
   const auto expected = talk(resident);
-  for (const auto& [policy, slots] : {std::pair("", 12), {"lend=on", 0}, {"handoff=events,pin=off", 12}}) {
+  for (const auto& [policy, slots] :
+       {std::pair("", 12), {"lend=on", 0}, {"lend=on", 24}, {"handoff=events,pin=off", 12}}) {
     const auto store = store_of(slots);
     Stack stack = open_on(policy, store);
     EXPECT_EQ(talk(stack), expected) << policy;
@@ -93,6 +94,20 @@ TEST_F(FromDisk, TheLinkFetchesWhatTheStoreOffersWhileOtherSlotsChangeHands) {
     EXPECT_GT(traffic.misses, 10) << policy;
     EXPECT_EQ(traffic.hits + traffic.misses, seen.over_link + seen.on_host) << policy;
   }
+}
+
+TEST_F(FromDisk, WritingBackSparesTheDisk) {
+  Stack resident = open_on("");
+  const auto misses_with = [&](std::string_view policy) {
+    const auto store = store_of(36);
+    Stack stack = open_on(policy, store, 1);
+    for (int seed = 0; seed < 60; ++seed) {
+      EXPECT_EQ(stack.step(Path::decode, 1, seed), resident.step(Path::decode, 1, seed)) << policy << seed;
+    }
+    EXPECT_EQ(stack.statistics().written_back_bytes > 0, policy == "writeback=on");
+    return store->statistics().decode.misses;
+  };
+  EXPECT_LT(misses_with("writeback=on"), misses_with("writeback=off"));
 }
 
 TEST_F(FromDisk, GuessesAreRightWhereLayersHaveTheSameInputs) {

@@ -287,7 +287,7 @@ struct SimulatedRuntime : gpu::Runtime {
   std::unique_ptr<Runtime> another_queue() override { return real->another_queue(); }
   gpu::Memory allocate(size_t bytes) override { return real->allocate(bytes); }
   gpu::Memory allocate_host(size_t bytes) override { return allocate(bytes); }
-  gpu::Memory pin(std::span<const std::byte> pages) override { return real->pin(pages); }
+  gpu::Memory pin(std::span<const std::byte> pages, gpu::Access access) override { return real->pin(pages, access); }
   void copy(void* to, const void* from, size_t bytes) override { real->copy(to, from, bytes); }
   void launch(std::string_view kernel, const gpu::Launch& shape, std::span<const std::byte> arguments,
               uint64_t* ended) override {
@@ -429,7 +429,9 @@ struct StingyRuntime final : SimulatedRuntime {
     if (allocations-- == 0) fail("out of memory");
     return real->allocate(bytes);
   }
-  gpu::Memory pin(std::span<const std::byte> pages) override { return pins-- > 0 ? real->pin(pages) : nullptr; }
+  gpu::Memory pin(std::span<const std::byte> pages, gpu::Access access) override {
+    return pins-- > 0 ? real->pin(pages, access) : nullptr;
+  }
 
   int pins, allocations;
 };

@@ -27,6 +27,8 @@ Policy parse_policy(std::string_view text) {
           {{"auto", Pinning::any}, {"file", Pinning::file}, {"copy", Pinning::copy}, {"off", Pinning::none}});
     } else if (setting.key == "tuned") {
       policy.tuned = setting.is_on();
+    } else if (setting.key == "writeback") {
+      policy.writeback = setting.is_on();
     } else {
       fail("unknown policy key '{}'; there are {}", setting.key, fmt::join(kPolicyKeys, ", "));
     }

@@ -21,6 +21,8 @@ struct Policy {
   MatrixUse matrix = MatrixUse::integers;  ///< `off`, `auto` or `on`
   /// Hand misses to the host by waiting for the queue, not through mapped flags; by default, on AMD chips.
   std::optional<bool> events;
+  /// Let an expert cache copy what it gives up to a store that lacks it; by default, not on AMD chips.
+  std::optional<bool> writeback;
   Pinning pinning = Pinning::any;
   bool lookahead = true;  ///< guess each next layer's misses, and fetch them while the link is idle
   bool lend = true;       ///< let an expert cache use the memory of prompts while none runs
@@ -29,8 +31,8 @@ struct Policy {
   std::shared_ptr<Tuning> tuning;  ///< null for the default launches; no key sets it
 };
 
-inline constexpr auto kPolicyKeys =
-    std::to_array<std::string_view>({"graph", "handoff", "lend", "lookahead", "matrix", "overlap", "pin", "tuned"});
+inline constexpr auto kPolicyKeys = std::to_array<std::string_view>(
+    {"graph", "handoff", "lend", "lookahead", "matrix", "overlap", "pin", "tuned", "writeback"});
 
 /// Parses `key=value,…`. An unknown key or value is an error.
 Policy parse_policy(std::string_view text);

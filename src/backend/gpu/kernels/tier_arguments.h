@@ -49,6 +49,22 @@ struct Fetch : Bounds<8, 4> {
   const uint32_t* pause;  ///< if set, a flag during which the link is left to others
 };
 
+/// An expert on its way back from a slot to RAM, where it gets the file's layout again.
+struct Return {
+  static constexpr int kBlocks = 16;
+  Piece parts[3];  ///< without sources
+  std::byte* to[3];
+  uint32_t done[kBlocks];  ///< each block sets its own to 1, for the host
+};
+
+/// Grid: (`Return::kBlocks`).
+struct WriteBack : Bounds<4, 8> {
+  static constexpr const char* kName = "write_back";
+  Return* returns;
+  int count;
+  RowStage stage;
+};
+
 // ---- Guessing the next layer's misses
 
 inline constexpr int kMostGuesses = 6;
@@ -254,6 +270,6 @@ struct Resolve : Bounds<8, 4> {
   LaterLayer next;
 };
 
-using TierKernels = List<CopyTable, Fetch, Carry, Foresee, Dispatch, Collect, Resolve>;
+using TierKernels = List<CopyTable, Fetch, WriteBack, Carry, Foresee, Dispatch, Collect, Resolve>;
 
 }  // namespace terrace::gpu::kernels

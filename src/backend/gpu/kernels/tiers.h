@@ -3,6 +3,7 @@
 // Every kernel of the expert tiers, and the one that ends a layer's hand-off.
 
 #include "backend/gpu/kernels/dispatch.h"
+#include "backend/gpu/kernels/write_back.h"
 
 namespace terrace::gpu::kernels {
 

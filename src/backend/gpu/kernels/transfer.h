@@ -23,13 +23,23 @@ struct StoredRow {
   TERRACE_DEVICE uint32_t u32(int at) const { return u16(at) | uint32_t{u16(at + 2)} << 16; }
 };
 
-TERRACE_DEVICE void retile_blocks(const Piece& piece, const StoredRow& row, std::byte* tile) {
+/// How a stored block divides into the words of a tile, and a scale that is kept apart.
+struct BlockCut {
   int block_bytes = 0, words_at = 0, scale_at = blocks::kNoScale;
-  blocks::visit(piece.type, [&]<class Type>(Type) {
-    block_bytes = Type::kBytes;
-    words_at = TileLayout<Type>::kWordsAt;
-    if (TileLayout<Type>::kScaleApart) scale_at = Type::kScaleAt;
+};
+
+TERRACE_DEVICE BlockCut cut_of(TensorType type) {
+  BlockCut cut;
+  blocks::visit(type, [&]<class Type>(Type) {
+    cut.block_bytes = Type::kBytes;
+    cut.words_at = TileLayout<Type>::kWordsAt;
+    if (TileLayout<Type>::kScaleApart) cut.scale_at = Type::kScaleAt;
   });
+  return cut;
+}
+
+TERRACE_DEVICE void retile_blocks(const Piece& piece, const StoredRow& row, std::byte* tile) {
+  const auto [block_bytes, words_at, scale_at] = cut_of(piece.type);
   const int words = block_bytes / 4;
   for (int from = team() * block_bytes; from < piece.row_bytes; from += teams() * block_bytes) {
     std::byte* to = tile + from * kTileRows;

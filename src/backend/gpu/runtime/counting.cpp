@@ -23,7 +23,7 @@ class CountingRuntime final : public Runtime {
     return memory;
   }
 
-  Memory pin(std::span<const std::byte> /*pages*/) override { return nullptr; }
+  Memory pin(std::span<const std::byte> /*pages*/, Access /*access*/) override { return nullptr; }
   std::unique_ptr<Runtime> another_queue() override { return open_counting_runtime(); }
   void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
 

@@ -96,11 +96,12 @@ class CudaRuntime final : public Runtime {
     return {static_cast<std::byte*>(pointer), cudaFreeHost};
   }
 
-  Memory pin(std::span<const std::byte> pages) override {
+  Memory pin(std::span<const std::byte> pages, Access access) override {
     select();
     void *start = const_cast<std::byte*>(pages.data()), *mapped = nullptr;
     // Not every system has the flag that a read-only mapping needs, and other memory does without it.
     for (const unsigned flags : {cudaHostRegisterMapped | cudaHostRegisterReadOnly, cudaHostRegisterMapped}) {
+      if (access == Access::write && flags != cudaHostRegisterMapped) continue;
       if (cudaHostRegister(start, pages.size(), flags) == cudaSuccess) {
         check(cudaHostGetDevicePointer(&mapped, start, 0), "map host memory");
         return {static_cast<std::byte*>(mapped), [start](std::byte*) { cudaHostUnregister(start); }};

@@ -112,7 +112,7 @@ class HipRuntime final : public Runtime {
     return {static_cast<std::byte*>(pointer), [](std::byte* start) { ignore(hipHostFree(start)); }};
   }
 
-  Memory pin(std::span<const std::byte> pages) override {
+  Memory pin(std::span<const std::byte> pages, Access /*access*/) override {
     select();
     void *start = const_cast<std::byte*>(pages.data()), *mapped = nullptr;
     if (hipHostRegister(start, pages.size(), hipHostRegisterMapped) != hipSuccess) {

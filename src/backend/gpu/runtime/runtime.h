@@ -54,6 +54,8 @@ struct CardMemory {
   bool unified = false;  ///< whether it is the machine's RAM
 };
 
+enum class Access { read, write };
+
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 /// One device and one queue of work on it, behind a vendor's driver or the simulator.
@@ -70,8 +72,8 @@ class Runtime {
   virtual Memory allocate(size_t bytes) = 0;
   /// Pinned host memory that kernels can address.
   virtual Memory allocate_host(size_t bytes) = 0;
-  /// Pins whole pages for reading, and returns the address at which kernels find them. Null if the system refuses.
-  virtual Memory pin(std::span<const std::byte> pages) = 0;
+  /// Pins whole pages, and returns the address at which kernels find them. Null if the system refuses.
+  virtual Memory pin(std::span<const std::byte> pages, Access access) = 0;
 
   /// Queues a copy. Unpinned host memory may be reused at once if it is the source.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;

@@ -64,7 +64,7 @@ class SimRuntime final : public Runtime {
 
   Memory allocate_host(size_t bytes) override { return allocate(bytes); }
 
-  Memory pin(std::span<const std::byte> pages) override {
+  Memory pin(std::span<const std::byte> pages, Access /*access*/) override {
     return {const_cast<std::byte*>(pages.data()), [](std::byte*) {}};
   }
 

@@ -76,8 +76,9 @@ void ExpertSlots::fill(ops::CachePolicy& policy, StoreFeed* feed) {
   if (feed_ != nullptr) feed_->upload([&](ops::ExpertId id) { return expert(id).home; });
 }
 
-void ExpertSlots::connect(bool pinned, const uint32_t* pause) {
+void ExpertSlots::connect(bool pinned, bool writes_back, const uint32_t* pause) {
   mover_.emplace(context_.runtime(), layers_, pinned, pause, move_counters_);
+  if (feed_ != nullptr && pinned && writes_back) returner_.emplace(context_.runtime(), layers_, *feed_);
 }
 
 void ExpertSlots::borrow(std::span<const std::span<std::byte>> memory) {
@@ -112,7 +113,7 @@ void ExpertSlots::keep_within(std::span<const std::span<std::byte>> idle) {
   if (!shrinks) return;
 
   collect_moves(true);
-  evict(policy_->shrink(room()).evicted);
+  evict_now(policy_->shrink(room()).evicted);
   empty_vacated();
   for (size_t p = 0; p < pools_.size(); ++p) {
     std::erase_if(pools_[p].empty, [&](const std::byte* slot) { return !is_usable(slot, p); });
@@ -155,6 +156,11 @@ void ExpertSlots::collect_moves(bool all) {
       pool_of(job.id).vacated.push_back(job.slot);
     }
     if (feed_ != nullptr) feed_->release(job.id, stays);
+  });
+  if (!returner_) return;
+  returner_->collect(all, [&](ops::ExpertId id, std::byte* slot) {
+    pool_of(id).vacated.push_back(slot);
+    statistics_.written_back_bytes += layers_[id.layer].slot_bytes();
   });
 }
 
@@ -258,9 +264,19 @@ void ExpertSlots::evict(std::span<const ops::ExpertId> evicted) {
   for (const ops::ExpertId id : evicted) {
     if (expert(id).home == nullptr && !expert(id).waiting) fail("the cache policy evicted an expert that it lacks");
     set_waiting(id, false);
-    if (entry(id) != nullptr) pool_of(id).vacated.push_back(expert(id).home);
-    entry(id) = expert(id).home = nullptr;
     if (feed_ != nullptr) feed_->note_eviction(id);
+    std::byte* slot = expert(id).home;
+    if (entry(id) != nullptr && !(returner_ && returner_->add(id, slot))) pool_of(id).vacated.push_back(slot);
+    entry(id) = expert(id).home = nullptr;
+  }
+  if (returner_) returner_->start();
+}
+
+void ExpertSlots::evict_now(std::span<const ops::ExpertId> evicted) {
+  for (size_t done = 0; done < evicted.size(); done += Returner::kMostJobs) {
+    if (returner_) feed_->renew_offers();
+    evict(evicted.subspan(done, std::min<size_t>(Returner::kMostJobs, evicted.size() - done)));
+    collect_moves(true);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "backend/gpu/tiers/budget.h"
 #include "backend/gpu/tiers/mover.h"
-#include "backend/gpu/tiers/store_feed.h"
+#include "backend/gpu/tiers/returner.h"
 
 namespace terrace::gpu {
 
@@ -26,8 +26,8 @@ class ExpertSlots {
   /// Uses just those that lie in `idle`. The policy chooses who has to go, wherever they are, and the others move over.
   void keep_within(std::span<const std::span<std::byte>> idle);
 
-  /// See `Mover` for `pause`.
-  void connect(bool pinned, const uint32_t* pause);
+  /// See `Mover` for `pause`. Only a feed that is pinned takes anything back.
+  void connect(bool pinned, bool writes_back, const uint32_t* pause);
   double measure_link(const ExpertLayer& sample) { return mover().measure_link(sample, pools_[sample.pool].empty); }
 
   const Tables& on_device() const { return tables_.device; }
@@ -76,6 +76,8 @@ class ExpertSlots {
   void count_demand(std::span<const ops::ExpertUse> uses, std::span<const Arrival> arrivals);
   void set_waiting(ops::ExpertId id, bool waiting);
   void evict(std::span<const ops::ExpertId> evicted);
+  /// Between steps, for any number. Their slots are vacated when it returns.
+  void evict_now(std::span<const ops::ExpertId> evicted);
 
   Context& context_;
   const ExpertLayers& layers_;
@@ -86,6 +88,7 @@ class ExpertSlots {
   ops::CachePolicy* policy_ = nullptr;
   StoreFeed* feed_ = nullptr;
   std::optional<Mover> mover_;
+  std::optional<Returner> returner_;
   Memory own_;
   std::vector<Pool> pools_;
   std::vector<std::vector<Expert>> experts_;  ///< by layer

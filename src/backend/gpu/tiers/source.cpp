@@ -60,7 +60,9 @@ bool ExpertSource::pin(std::vector<Region>& regions, bool copy) {
   for (Region& region : regions) {
     if (!copy) touch(region);
     region.host = copy ? make_copy(region) : region.start;
-    if (region.host != nullptr) pins_.push_back(runtime_.pin({region.host, static_cast<size_t>(region.bytes)}));
+    if (region.host != nullptr) {
+      pins_.push_back(runtime_.pin({region.host, static_cast<size_t>(region.bytes)}, Access::read));
+    }
     if (region.host == nullptr || !pins_.back()) {
       pins_.clear();
       copies_.clear();

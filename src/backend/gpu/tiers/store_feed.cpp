@@ -34,7 +34,7 @@ void StoreFeed::upload(const std::function<std::byte*(ops::ExpertId)>& home) {
 
 void StoreFeed::connect(bool may_pin) {
   store_.fill();
-  if (may_pin) pin_ = context_.runtime().pin(memory_);
+  if (may_pin) pin_ = context_.runtime().pin(memory_, Access::write);
   for (ExpertLayer& layer : layers_) layer.mapped.resize(pinned() ? 3 * layer.bank.count : 0);
   if (!pinned()) return;
   first_sources_ = first_sources(layers_);
@@ -43,21 +43,24 @@ void StoreFeed::connect(bool may_pin) {
   std::fill_n(offers_.get(), bytes, std::byte{});
 }
 
-std::array<const std::byte*, 3> StoreFeed::pinned_parts(const ops::FeedForwardWeights& expert) const {
+std::array<std::byte*, 3> StoreFeed::pinned_parts(const ops::FeedForwardWeights& expert) const {
   const auto pinned = [this](const MatrixView& view) { return pin_.get() + (view.data - memory_.data()); };
   return {pinned(expert.gate), pinned(expert.up), pinned(expert.down)};
 }
 
-void StoreFeed::send_offers(const std::byte** sources) {
-  auto* offers = reinterpret_cast<const std::byte**>(offers_.get());
-  bool changed = false;
+void StoreFeed::renew_offers() {
+  auto* offers = reinterpret_cast<std::byte**>(offers_.get());
   store_.offer([&](ops::ExpertId id, bool is_offered) {
-    const auto parts =
-        is_offered ? pinned_parts(store_.experts(id.layer)[id.expert]) : std::array<const std::byte*, 3>{};
+    const auto parts = is_offered ? pinned_parts(store_.experts(id.layer)[id.expert]) : std::array<std::byte*, 3>{};
     std::ranges::copy(parts, offers + first_sources_[id.layer] + 3 * id.expert);
-    changed = true;
+    offers_changed_ = true;
   });
-  if (changed) copy_table(context_.runtime(), sources, offers, first_sources_.back() * int64_t{sizeof(std::byte*)});
+}
+
+void StoreFeed::send_offers(const std::byte** sources) {
+  renew_offers();
+  if (!std::exchange(offers_changed_, false)) return;
+  copy_table(context_.runtime(), sources, offers_.get(), first_sources_.back() * int64_t{sizeof(std::byte*)});
 }
 
 ExpertLayer StoreFeed::sample_like(const ExpertLayer& layer) const {

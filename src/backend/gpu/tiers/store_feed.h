@@ -20,6 +20,8 @@ class StoreFeed {
   /// Once it is pinned, before a decode step's launches: lists what the store offers in the device's `sources`, by
   /// layer, expert and part.
   void send_offers(const std::byte** sources);
+  /// Between steps: lets the store choose anew which slots it keeps free to give up.
+  void renew_offers();
   /// For timings: experts like the layer's, made of whatever bytes the store has.
   ExpertLayer sample_like(const ExpertLayer& layer) const;
 
@@ -29,16 +31,18 @@ class StoreFeed {
   void note_arrival(ops::ExpertId id) { store_.note_fetched(id); }
   void note_eviction(ops::ExpertId id) { store_.set_on_device(id, false); }
 
- private:
+  ops::ExpertStore& store() const { return store_; }
   /// Where kernels find the parts of an expert in the store.
-  std::array<const std::byte*, 3> pinned_parts(const ops::FeedForwardWeights& expert) const;
+  std::array<std::byte*, 3> pinned_parts(const ops::FeedForwardWeights& expert) const;
 
+ private:
   Context& context_;
   ExpertLayers& layers_;
   ops::ExpertStore& store_;
   std::span<const std::byte> memory_;
   Memory pin_, offers_;  ///< the second is laid out as the device's `sources`
   std::vector<int> first_sources_;
+  bool offers_changed_ = false;  ///< since they were sent
 };
 
 }  // namespace terrace::gpu

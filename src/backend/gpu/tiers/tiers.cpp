@@ -21,6 +21,7 @@ ExpertTiers::ExpertTiers(Context& context, ops::Tiers options, const Policy& pol
       events_(policy.events.value_or(context.runtime().chip().amd)),
       lends_(policy.lend),
       looks_ahead_(policy.lookahead && !events_),
+      writes_back_(policy.writeback.value_or(!context.runtime().chip().amd)),
       may_guess_for_store_(policy.lookahead) {
   if (const double share = options_.link_share.value_or(0); !(share >= 0 && share <= 1)) {
     fail("the link's share of misses must be from 0 to 1, not {}", share);
@@ -68,7 +69,7 @@ void ExpertTiers::connect() {
   for (size_t l = 0; source_->pinned() && l < layers_.size(); ++l) {
     runtime.copy(sources_[l], layers_[l].mapped.data(), std::span(layers_[l].mapped).size_bytes());
   }
-  cache_->connect(statistics_.pinned, &lookahead_->depot().link->busy);
+  cache_->connect(statistics_.pinned, writes_back_, &lookahead_->depot().link->busy);
   if (looks_ahead_ && uses_link()) lookahead_->connect();
   streamer_->connect(*source_, *budget_, store_.get());
   runtime.finish();
@@ -149,7 +150,7 @@ void ExpertTiers::begin_store_step(const ops::Step& step) {
   store_->begin_step(ops::kind_of(step), step.mixed_rows());
   mailbox_->guesses()->begin_step(may_guess_for_store_ && store_->wants_guesses() &&
                                   step.rows() <= StoreGuesses::kMostRows);
-  if (!is_prompt(step) && uses_link()) feed_->send_offers(sources_.front());
+  if (!is_prompt(step) && feed_->pinned()) feed_->send_offers(sources_.front());
 }
 
 void ExpertTiers::end_step(const ops::Step& step) {

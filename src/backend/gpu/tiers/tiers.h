@@ -79,7 +79,7 @@ class ExpertTiers {
   ops::Tiers options_;
   std::shared_ptr<ops::ExpertStore> store_;
   Pinning pinning_;
-  bool events_, lends_, looks_ahead_, may_guess_for_store_;
+  bool events_, lends_, looks_ahead_, writes_back_, may_guess_for_store_;
   ExpertLayers layers_;
   ops::TierStatistics statistics_;
   std::optional<CacheBudget> budget_;
