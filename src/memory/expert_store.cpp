@@ -9,9 +9,8 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "memory/speed_trial.h"
-#include "memory/store_slots.h"
+#include "memory/store_memory.h"
 #include "memory/store_wishes.h"
-#include "memory/stored_experts.h"
 
 namespace terrace {
 namespace {
@@ -19,12 +18,10 @@ namespace {
 using ops::ExpertId;
 using ops::StepKind;
 
-/// A prompt reads this far ahead, which keeps a fast disk busy through a layer's other work.
-constexpr int64_t kWindowBytes = int64_t{512} << 20, kMostWindowExperts = 512;
 /// If the average expert has so many of a prompt's rows, nearly all are wanted, and reading need not wait for routing.
 constexpr int kRowsForSweep = 16;
-/// Reads under way while the store is filled.
-constexpr int kFillingDepth = 96;
+/// Experts under way while the store is filled.
+constexpr int kFillingDepth = 32;
 /// The chance that a guess needs while the disk has no whole expert to read, and while it has one. Two nearly fill it,
 /// and more would only hold up what is needed first.
 constexpr std::array kLeastChances = {0.4, 0.75};
@@ -35,35 +32,20 @@ constexpr int kReviewedSlots = 256;
 class DiskStore final : public ops::ExpertStore {
  public:
   explicit DiskStore(StoreOptions options)
-      : options_(std::move(options)), stored_(options_.files), queue_(options_.method) {}
+      : options_(std::move(options)), stored_(options_.files), memory_(stored_, options_.method) {}
 
-  void add_layer(const ops::MixtureWeights& weights) override {
-    stored_.add_layer(weights);
-    views_.push_back(weights.experts);
-  }
+  void add_layer(const ops::MixtureWeights& weights) override { stored_.add_layer(weights); }
 
-  /// Every pool has slots for the same share of its experts.
   std::span<const std::byte> allocate() override {
-    int64_t unplaced = 0, bytes = 0;
-    for (const auto& [slot_bytes, experts] : stored_.pools()) unplaced += slot_bytes * experts;
-    std::vector<StoreSlots::PoolShape> shapes;
-    for (const auto& [slot_bytes, experts] : stored_.pools()) {
-      const double share = static_cast<double>(options_.bytes - bytes) / static_cast<double>(unplaced);
-      const int slots = std::max(static_cast<int>(std::min(share, 1.0) * experts), StoreSlots::kLeastSlots);
-      // A prompt holds two windows, and must leave the half that replies use most.
-      const auto window = static_cast<int>(std::min(kWindowBytes / slot_bytes, kMostWindowExperts));
-      shapes.push_back({slots, std::max(std::min(window, slots / 4), 2)});
-      for (int i = 0; i < slots; ++i) slots_.push_back({.offset = std::exchange(bytes, bytes + slot_bytes)});
-      unplaced -= slot_bytes * experts;
-    }
     int experts_per_token = 0;
     for (const Layer& layer : stored_.layers()) experts_per_token += layer.used;
-    books_ = {shapes, stored_.count(), experts_per_token};
+    books_ = {memory_.allocate(options_.bytes), stored_.count(), experts_per_token};
+    slots_.resize(books_.count());
     visited_in_.resize(stored_.count());
     statistics_.slots = books_.count();
     statistics_.experts = stored_.count();
     statistics_.method = fmt::format("{} reads by {}", stored_.is_direct() ? "direct" : "buffered", queue_.method());
-    return memory_.emplace(bytes).bytes();
+    return memory_.bytes();
   }
 
   void fill() override {
@@ -78,10 +60,13 @@ class DiskStore final : public ops::ExpertStore {
     Lock lock(mutex_);
     for (int filled = 0; const ExpertId id : order) {
       const int number = stored_.number(id);
-      if (books_.ranking().on_device(number))
+      if (books_.ranking().on_device(number)) {
+        // If it comes back, it outranks the store's own first contents.
         books_.rerank(number, [&](StoreRanking& ranking) { ranking.favour(number, 0); });
-      if (books_.slot_of(number) != kNone || books_.ranking().on_device(number)) continue;
-      while (failure_.empty() && (queue_.pending() >= kFillingDepth || victim_for(id) == kNone)) await(lock);
+        continue;
+      }
+      if (books_.slot_of(number) != kNone) continue;
+      while (failure_.empty() && (memory_.experts_under_way() >= kFillingDepth || victim_for(id) == kNone)) await(lock);
       if (!failure_.empty()) break;
       const int victim = books_.expert_in(victim_for(id));
       if (victim != kNone && !books_.ranking().on_device(victim)) continue;
@@ -125,7 +110,7 @@ class DiskStore final : public ops::ExpertStore {
     return failure_.empty();
   }
 
-  std::span<const ops::FeedForwardWeights> experts(int layer) const override { return views_[layer]; }
+  std::span<const ops::FeedForwardWeights> experts(int layer) const override { return memory_.experts(layer); }
 
   void expect(int layer, std::span<const int32_t> wanted) override {
     const Lock lock(mutex_);
@@ -189,9 +174,9 @@ class DiskStore final : public ops::ExpertStore {
     if (slot == kNone && queue_.pending() == 0) {
       count_decode_use(stored_.number(id));
       start_read(id, Need::background);
-      queue_.submit();
+      memory_.submit();
     }
-    if (slot == kNone || slots_[slot].parts_left > 0) return false;
+    if (slot == kNone || memory_.is_coming(slot)) return false;
     books_.hold(slot);
     return true;
   }
@@ -226,8 +211,8 @@ class DiskStore final : public ops::ExpertStore {
     const int victim = books_.expert_in(victim_for(id));
     if (victim != kNone && books_.ranking().rank(victim) > books_.ranking().rank(number)) return std::nullopt;
     const int slot = books_.take(pool);
-    slots_[slot] = {slots_[slot].offset};
-    return Room{slot, stored_.landed(id, reads_into(slot, id))};
+    slots_[slot] = {};
+    return Room{slot, memory_.place_in(slot, id)};
   }
 
   /// A step may have read it from the disk meanwhile.
@@ -235,7 +220,7 @@ class DiskStore final : public ops::ExpertStore {
     const Lock lock(mutex_);
     if (const int number = stored_.number(id); books_.slot_of(number) == kNone) {
       books_.give(room.slot, number);
-      views_[id.layer][id.expert] = room.expert;
+      memory_.put(room.slot, id);
     }
     books_.release(room.slot);
   }
@@ -243,7 +228,7 @@ class DiskStore final : public ops::ExpertStore {
   bool has(ExpertId id) const override {
     const Lock lock(mutex_);
     const int slot = books_.slot_of(stored_.number(id));
-    return slot != kNone && slots_[slot].parts_left == 0;
+    return slot != kNone && !memory_.is_coming(slot);
   }
 
   ops::StoreStatistics statistics() const override {
@@ -263,11 +248,8 @@ class DiskStore final : public ops::ExpertStore {
 
   /// A slot has one hold for its read, one while it is in `ahead_`, and one for each other user.
   struct Slot {
-    int64_t offset = 0;
-    int parts_left = 0;
     Need need = Need::loading;
     bool unused = false;  ///< since a decode step read it
-    std::string error = {};
   };
 
   /// Read ahead, and not yet visited.
@@ -334,7 +316,7 @@ class DiskStore final : public ops::ExpertStore {
       bool missed;
     };
 
-    bool is_coming(const Held& held) const { return store_.slots_[held.slot].parts_left > 0; }
+    bool is_coming(const Held& held) const { return store_.memory_.is_coming(held.slot); }
 
     /// Returns false if it has no slot.
     bool claim(int expert) {
@@ -365,19 +347,16 @@ class DiskStore final : public ops::ExpertStore {
     return books_.slot_of(number) == kNone && !books_.ranking().on_device(number) && visited_in_[number] != step_;
   }
 
-  std::array<DiskRead, 3> reads_into(int slot, ExpertId id) const {
-    return stored_.reads(id, &memory_->bytes()[slots_[slot].offset], slot);
-  }
+  /// A step of the trunk or of the draft head, on the decode path.
+  bool is_decoding() const { return kind_.value_or(StepKind::prompt) != StepKind::prompt; }
 
   void start_read(ExpertId id, Need need) {
     const Layer& layer = stored_.layers()[id.layer];
     const int number = stored_.number(id), slot = books_.take(layer.pool);
     books_.give(slot, number);
     books_.rerank(number, [&](StoreRanking& ranking) { ranking.set_passing(number, kind_ == StepKind::prompt); });
-    const std::array<DiskRead, 3> reads = reads_into(slot, id);
-    slots_[slot] = {slots_[slot].offset, 3, need, kind_ && kind_ != StepKind::prompt};
-    for (const DiskRead& read : reads) queue_.add(read);
-    views_[id.layer][id.expert] = stored_.landed(id, reads);
+    slots_[slot] = {need, is_decoding()};
+    memory_.read(slot, id);
     if (need == Need::ahead) {
       books_.hold(slot);
       ahead_.push_back({id, slot});
@@ -390,12 +369,12 @@ class DiskStore final : public ops::ExpertStore {
   bool note_visit(ExpertId id, int slot) {
     const int number = stored_.number(id);
     const bool was_ahead = let_go([&](const Ahead& ahead) { return ahead.slot == slot; });
-    const bool missed = was_ahead || slots_[slot].parts_left > 0;
+    const bool missed = was_ahead || memory_.is_coming(slot);
     slots_[slot].need = Need::visit;
     visited_in_[number] = step_;
     count_traffic(id, missed);
     step_reads_ += missed ? 1 : 0;
-    if (!kind_ || kind_ == StepKind::prompt) return missed;
+    if (!is_decoding()) return missed;
     count_decode_use(number);
     statistics_.right_guesses += was_ahead ? 1 : 0;
     return missed;
@@ -403,8 +382,8 @@ class DiskStore final : public ops::ExpertStore {
 
   void count_traffic(ExpertId id, bool read_for_this_step) {
     const bool was_unused = std::exchange(slots_[books_.slot_of(stored_.number(id))].unused, false);
-    const bool early = was_unused && !read_for_this_step && kind_ != StepKind::prompt,
-               missed = read_for_this_step || early;
+    const bool early = was_unused && !read_for_this_step && is_decoding();
+    const bool missed = read_for_this_step || early;
     ++(missed ? traffic().misses : traffic().hits);
     traffic().early_misses += early ? 1 : 0;
     traffic().missed_bytes += missed ? stored_.layers()[id.layer].expert_bytes : 0;
@@ -419,7 +398,7 @@ class DiskStore final : public ops::ExpertStore {
 
   void begin_prompt() {
     books_.withdraw_offers();
-    for (int l = 0; l < std::ssize(views_); ++l) {
+    for (int l = 0; l < std::ssize(stored_.layers()); ++l) {
       const Layer& layer = stored_.layers()[l];
       if (layer.draft || int64_t{rows_} * layer.used < int64_t{kRowsForSweep} * layer.count()) continue;
       std::vector<int32_t> all(layer.count());
@@ -430,7 +409,7 @@ class DiskStore final : public ops::ExpertStore {
   }
 
   std::optional<ExpertId> next_wish() const {
-    const size_t under_way = kind_ == StepKind::prompt ? 0 : queue_.pending() / 3;
+    const size_t under_way = kind_ == StepKind::prompt ? 0 : memory_.experts_under_way();
     return under_way < kLeastChances.size() ? wishes_.first(kLeastChances[under_way]) : std::nullopt;
   }
 
@@ -444,7 +423,7 @@ class DiskStore final : public ops::ExpertStore {
       }
       wishes_.remove(*id);
     }
-    queue_.submit();
+    memory_.submit();
   }
 
   /// For the layers before this one.
@@ -467,14 +446,11 @@ class DiskStore final : public ops::ExpertStore {
   }
 
   void collect() {
-    queue_.collect([&](const DiskRead& read, const std::string& error) {
-      const auto slot = static_cast<int>(read.tag);
-      Slot& own = slots_[slot];
-      if (!error.empty()) own.error = error;
-      if (--own.parts_left > 0) return;
-      if (!own.error.empty()) {
+    memory_.collect([&](int slot, const std::string& error) {
+      if (!error.empty()) {
         books_.vacate(slot);
-        if (failure_.empty() && (own.need == Need::loading || own.need == Need::visit)) failure_ = own.error;
+        const Need need = slots_[slot].need;
+        if (failure_.empty() && (need == Need::loading || need == Need::visit)) failure_ = error;
       }
       books_.release(slot);
     });
@@ -482,11 +458,12 @@ class DiskStore final : public ops::ExpertStore {
 
   /// Until some read may have ended.
   void await(Lock& lock) {
-    queue_.submit();
+    memory_.submit();
     if (queue_.pending() == 0) failure_ = "the experts in RAM are all in use";
     const Stopwatch stopwatch;
+    const bool is_urgent = is_decoding();
     lock.unlock();
-    kind_&& kind_ != StepKind::prompt ? queue_.wait_eagerly() : queue_.wait();
+    is_urgent ? queue_.wait_eagerly() : queue_.wait();
     lock.lock();
     traffic().waiting_seconds += stopwatch.seconds();
     collect();
@@ -495,12 +472,11 @@ class DiskStore final : public ops::ExpertStore {
 
   StoreOptions options_;
   StoredExperts stored_;
-  std::optional<ReadMemory> memory_;
-  ReadQueue queue_;
+  StoreMemory memory_;
+  const ReadQueue& queue_ = memory_.queue();
   mutable std::mutex mutex_;
   StoreSlots books_;
   std::vector<Slot> slots_;
-  std::vector<std::vector<ops::FeedForwardWeights>> views_;
   std::vector<int64_t> visited_in_;  ///< by expert: the last step that did
   SpeedTrial trial_;
   ops::StoreStatistics statistics_;

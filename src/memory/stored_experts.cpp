@@ -56,14 +56,6 @@ std::array<DiskRead, 3> StoredExperts::reads(ops::ExpertId id, std::byte* slot, 
   return {read(gate), read(up), read(down)};
 }
 
-ops::FeedForwardWeights StoredExperts::landed(ops::ExpertId id, const std::array<DiskRead, 3>& reads) const {
-  ops::FeedForwardWeights expert = layers_[id.layer].mapped[id.expert];
-  expert.gate.data = reads[0].data();
-  expert.up.data = reads[1].data();
-  expert.down.data = reads[2].data();
-  return expert;
-}
-
 double StoredExperts::measure_disk(ReadQueue::Method method) const {
   constexpr int kAtOnce = 24, kExperts = 8 * kAtOnce, kAttempts = 4;
   const int64_t slot_bytes = std::ranges::max(pools_, {}, &Pool::slot_bytes).slot_bytes;

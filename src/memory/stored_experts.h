@@ -42,8 +42,6 @@ class StoredExperts {
 
   /// For gate, up and down.
   std::array<DiskRead, 3> reads(ops::ExpertId id, std::byte* slot, int64_t tag) const;
-  /// The expert where those reads leave it.
-  ops::FeedForwardWeights landed(ops::ExpertId id, const std::array<DiskRead, 3>& reads) const;
 
   /// Bytes a second, for experts from all over the files, many at once.
   double measure_disk(ReadQueue::Method method) const;
