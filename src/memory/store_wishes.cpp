@@ -47,18 +47,10 @@ void StoreWishes::guess(int layer, int distance, int used, std::span<const ops::
 
 void StoreWishes::settle(int layer, std::span<const int32_t> wanted) {
   for (const auto& [id, record] : open_) {
-    if (id.layer == layer) record->add(std::ranges::count(wanted, id.expert) > 0);
+    if (id.layer <= layer) record->add(id.layer == layer && std::ranges::count(wanted, id.expert) > 0);
   }
-  std::erase_if(open_, [&](const OpenGuess& guess) { return guess.id.layer == layer; });
-  remove_layer(layer);
-}
-
-void StoreWishes::pass(int layer) {
-  for (const auto& [id, record] : open_) {
-    if (id.layer < layer) record->add(false);
-  }
-  std::erase_if(open_, [&](const OpenGuess& guess) { return guess.id.layer < layer; });
-  while (!wishes_.empty() && wishes_.front().id.layer < layer) wishes_.pop_front();
+  std::erase_if(open_, [&](const OpenGuess& guess) { return guess.id.layer <= layer; });
+  while (!wishes_.empty() && wishes_.front().id.layer <= layer) wishes_.pop_front();
 }
 
 }  // namespace terrace

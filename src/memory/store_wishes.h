@@ -22,10 +22,10 @@ class StoreWishes {
   void wish(int layer, std::span<const int32_t> experts);
   /// Likewise, from so many layers before. A row uses `used` of the layer's experts.
   void guess(int layer, int distance, int used, std::span<const ops::ExpertGuess> guesses);
-  /// All that a decode step wants of a layer, which judges the guesses at it.
+  /// All that a decode step wants of a layer, which judges the guesses at it. Earlier layers want no more.
   void settle(int layer, std::span<const int32_t> wanted);
   /// The layers before this one want no more.
-  void pass(int layer);
+  void pass(int layer) { settle(layer - 1, {}); }
 
  private:
   /// Fading counts. A new kind is tried.

@@ -85,6 +85,6 @@ std::unique_ptr<Runtime> runtime_of(std::string_view name) { return open_runtime
 
 Chip chip_of(std::string_view name) { return runtime_of(name)->chip(); }
 
-CardMemory memory_of(std::string_view name) { return open_runtime(name, {}).runtime->memory(); }
+CardMemory memory_of(std::string_view name) { return runtime_of(name)->memory(); }
 
 }  // namespace terrace::gpu

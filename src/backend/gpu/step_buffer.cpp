@@ -88,8 +88,8 @@ void StepBuffer::await_ngrams() noexcept try {
   ngram_failure_ = std::current_exception();
 }
 
-void StepBuffer::check_ngrams() {
-  if (ngram_failure_) std::rethrow_exception(std::exchange(ngram_failure_, nullptr));
+void StepBuffer::check_ngrams() const {
+  if (ngram_failure_) std::rethrow_exception(ngram_failure_);
 }
 
 }  // namespace terrace::gpu

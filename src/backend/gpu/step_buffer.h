@@ -32,7 +32,7 @@ class StepBuffer {
   /// Waits for the n-gram rows of the step that was sent, if they were late. Kernels read those in RAM.
   void await_ngrams() noexcept;
   /// Fails if that wait failed. A step goes on with old rows until then, since its kernels may wait for each other.
-  void check_ngrams();
+  void check_ngrams() const;
 
   /// See ops::Device::inbox.
   std::byte* inbox() const { return host_.get(); }

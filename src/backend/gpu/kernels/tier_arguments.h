@@ -52,8 +52,8 @@ struct Fetch : Bounds<8, 4> {
 /// An expert on its way back from a slot to RAM, where it gets the file's layout again.
 struct Return {
   static constexpr int kBlocks = 16;
-  Piece parts[3];  ///< without sources
-  std::byte* to[3];
+  Piece parts[3];
+  std::byte* to[3];        ///< their sources, to be written
   uint32_t done[kBlocks];  ///< each block sets its own to 1, for the host
 };
 

@@ -32,13 +32,9 @@ kernels::Return& Returner::return_at(int64_t number) const {
 bool Returner::add(ops::ExpertId id, std::byte* slot) {
   const auto room = added_ - retired_ < kMostJobs ? feed_.store().make_room(id) : std::nullopt;
   if (!room) return false;
-  const ExpertLayer& layer = layers_[id.layer];
   kernels::Return& own = return_at(added_) = {};
   std::ranges::copy(feed_.pinned_parts(room->expert), own.to);
-  for (int part = 0; part < 3; ++part) {
-    own.parts[part] = layer.format(part);
-    own.parts[part].tiles = slot + layer.offsets()[part];
-  }
+  std::ranges::copy(layers_[id.layer].move(own.to, slot).parts, own.parts);
   jobs_[added_++ % kMostJobs] = {id, slot, *room};
   return true;
 }
