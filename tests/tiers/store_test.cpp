@@ -141,6 +141,22 @@ TEST_F(ManyLayersFromDisk, AGpuGuessesRightAtEveryDistance) {
   EXPECT_GT(seen.guesses, 8);
 }
 
+/// A layer applies only routers of its own type. With two types in turn the nearest is 4 layers on, and with three 12.
+TEST_F(ManyLayersFromDisk, AGpuGuessesFarAheadWhereItCannotGuessNearer) {
+  for (const auto& [types, layers] : {std::pair(3, 14), {2, 8}}) {
+    weights_.layers.resize(layers);
+    for (int l = 0; l < layers; ++l) {
+      weights_.layers[l].router = weights_.random.matrix(std::array{BF16, F16, F32}[l % types], 32, 18);
+    }
+    const auto store = store_of(32);
+    Stack resident = open_on(""), stack = open_on("", store);
+    stack.same_inputs = resident.same_inputs = true;
+    EXPECT_EQ(stack.step(Path::decode, 2, 1), resident.step(Path::decode, 2, 1));
+    EXPECT_GT(store->statistics().guesses, 0) << types;
+    EXPECT_EQ(store->statistics().right_guesses, store->statistics().guesses) << types;
+  }
+}
+
 TEST_F(FromDisk, ADeviceGoesOnAfterAStepThatCouldNotRead) {
   for (const std::optional<std::string_view> policy : {std::optional<std::string_view>(), {""}}) {
     Stack whole = open_on(policy), stack = open_on(policy, store_of(8));
